@@ -123,6 +123,14 @@ pub struct TargetSnapshot {
     pub delivered: u64,
     /// Deliveries that wait in memory for the target.
     pub waiting: u64,
+    /// Those of them that the target has refused, and that wait for another attempt.
+    pub refused: u64,
+    /// Whether its new messages go through the outbox, and not straight to the target.
+    pub is_through_outbox: bool,
+    /// Those of `waiting` that are in the outbox too. A binding's backlog is its outbox and the rest of `waiting`.
+    pub waiting_in_outbox: u64,
+    /// Whether more waits at the source, which is left alone as none of its targets takes messages.
+    pub is_left_at_source: bool,
     /// The age of the oldest message of its outbox that this shard has in memory.
     pub outbox_age: Duration,
     /// Why it makes no progress, if it does not.
@@ -177,6 +185,8 @@ pub struct LinkSnapshot {
     pub undelivered: u64,
     /// Headers and properties that it had to re-encode or leave out.
     pub fields_adapted: u64,
+    /// How many messages its broker says it has dropped since the link was opened, if it publishes that.
+    pub broker_drops: Option<u64>,
     /// How far it has got with the sources of deleted bridges.
     pub retirement: Retirement,
 }

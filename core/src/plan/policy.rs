@@ -7,11 +7,24 @@ use crate::time::Backoff;
 /// When the source is acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeliveryMode {
-    /// Once the target has accepted the message.
+    /// Once the target has accepted the message or, when waiting for that would harm, once it is synced to the outbox.
     #[default]
+    Auto,
+    /// Once the target has accepted the message.
     DirectHold,
     /// Once the message is synced to the outbox.
     SharedOutbox,
+}
+
+impl DeliveryMode {
+    /// Its name in a config.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::DirectHold => "direct_hold",
+            Self::SharedOutbox => "shared_outbox",
+        }
+    }
 }
 
 /// How many messages of one key may be in flight to a binding.

@@ -10,7 +10,7 @@ use crate::envelope::Envelope;
 use crate::reason::Reason;
 use crate::time::{Moment, Now};
 
-/// The header in which `direct_hold` sends from an exclusive session carry their fencing token.
+/// The header in which direct sends from an exclusive session carry their fencing token.
 pub const FENCE_HEADER: &str = "x-bridge.fence";
 
 /// A link's own name for a received message. It comes back in [`Link::acknowledge`].
@@ -55,6 +55,8 @@ pub struct Outgoing<'a> {
     pub serial: u64,
     /// The hash of the shard key, if the message has one. Messages of one key must stay in order.
     pub key: Option<u64>,
+    /// Whether later messages have passed it already, so that none of its key need wait for it.
+    pub is_overtaken: bool,
     /// The token to send as [`FENCE_HEADER`], for a sender that [writes it](Sender::writes_fence).
     pub fence: Option<u64>,
 }
@@ -71,24 +73,29 @@ pub enum Offer {
 }
 
 /// How a send ended.
+///
+/// A link reports what the target said. Whether that is the fault of the message or of the target is for the
+/// engine to find out, from how other messages fare.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// The target has the message.
     Accepted,
-    /// The connection was lost. The message is sent again, in order, and uses up no attempt.
+    /// The connection was lost. The message is sent again, in order, and nothing is held against it.
     Interrupted,
-    /// The target takes nothing for now. Its binding waits, and no attempt is used up.
+    /// The target says that it has no room for now, as under a quota or a rate limit.
     Unavailable {
         /// What the target said.
         cause: String,
         /// How long it asked us to wait.
         retry_after: Option<Duration>,
     },
-    /// The target refused the address: as `Unavailable` if that is fixed, as `Refused` if rendered.
+    /// As `Unavailable`, of this address alone, such as a full queue. How other addresses fare proves nothing.
+    AddressUnavailable(String),
+    /// The target refused the address. If that is fixed, the message goes to today's next time.
     AddressRefused(String),
-    /// The target refused this message, and may take it later. Uses up an attempt.
+    /// The target refused the message, and may take it later.
     Refused(String),
-    /// The target can never take this message.
+    /// The message can never be taken, which is certain by itself: it is too large, or malformed.
     Rejected(Reason),
 }
 
@@ -182,6 +189,26 @@ pub trait Link {
     /// A send has outlasted `send_timeout`. The link drops its connection, if that can help, and
     /// reports every open ticket as [`Outcome::Interrupted`].
     fn send_timed_out(&mut self, turn: &mut Turn<'_>);
+
+    /// Says whether any target could take its messages. While none could, a link whose source keeps them
+    /// fetches no more, as each fetch may use up a delivery. It stays [`Up`](LinkState::Up), and its receipts
+    /// stay valid. The engine calls this before the first poll, and at each change.
+    fn set_fetching(&mut self, _is_wanted: bool) {}
+
+    /// How many of its arrivals so far the source had delivered before, where the source counts deliveries.
+    fn redeliveries(&self) -> u64 {
+        0
+    }
+
+    /// The most messages that the source is known to send unacknowledged on this connection.
+    fn source_window(&self) -> usize {
+        usize::MAX
+    }
+
+    /// How many messages the broker says it has dropped since the link was opened, if it publishes that.
+    fn broker_drops(&self) -> Option<u64> {
+        None
+    }
 
     /// Takes no more messages from the source, while sends and acknowledgements go on.
     fn stop_receiving(&mut self);

@@ -151,6 +151,11 @@ pub trait Sender: Any + Send + Sync {
         false
     }
 
+    /// Whether its target keeps order only within a key, as one that cannot pipeline does.
+    fn orders_by_key(&self) -> bool {
+        false
+    }
+
     /// Which broker it writes to, if it has one. Without one, none of its copies is taken for a loop.
     fn writes(&self) -> Option<&Writes> {
         None
@@ -180,6 +185,12 @@ pub enum AddressStyle {
 pub trait Connector: Any + Send + Sync {
     /// Creates the link, which connects during its turns.
     fn open(&self, setup: LinkSetup) -> Box<dyn Link>;
+
+    /// Whether its source keeps what is not acknowledged for as long as it takes, as a queue does. One that
+    /// drops its excess, or whose client cannot wait, must not be held up.
+    fn source_can_wait(&self) -> bool {
+        true
+    }
 
     /// What the link records in the ledger, if it has an account there. Such a link is asked to
     /// receive even without receivers, so that what its leftovers bring is dead-lettered.

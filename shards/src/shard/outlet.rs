@@ -194,6 +194,7 @@ impl Outlet {
                 sender: &*target.sender,
                 serial: message.serial,
                 key: message.key,
+                is_overtaken: false,
             };
             match link.send(Ticket(index), outgoing, pass.now) {
                 Offer::Taken => {
@@ -275,7 +276,7 @@ impl Outlet {
                 self.retries
                     .block(held.delivery.target, index, &cause, retry_after, pass);
             }
-            Outcome::AddressRefused(cause)
+            Outcome::AddressRefused(cause) | Outcome::AddressUnavailable(cause)
                 if let Some(address) = target.binding.fixed_address() =>
             {
                 // It may have been routed, or stored, before a wrong address was put right.
@@ -283,7 +284,9 @@ impl Outlet {
                 self.retries
                     .block(held.delivery.target, index, &cause, None, pass);
             }
-            Outcome::AddressRefused(cause) | Outcome::Refused(cause) => {
+            Outcome::AddressRefused(cause)
+            | Outcome::AddressUnavailable(cause)
+            | Outcome::Refused(cause) => {
                 held.attempts += 1;
                 if held.attempts >= policy.max_replay_attempts {
                     return self.give_up(

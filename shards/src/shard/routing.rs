@@ -114,7 +114,7 @@ impl Shard {
                         .retain_headers(|name| !name.eq_ignore_ascii_case(FENCE_HEADER.as_bytes()));
                 }
                 match placed.route.delivery_mode {
-                    DeliveryMode::DirectHold => {
+                    DeliveryMode::Auto | DeliveryMode::DirectHold => {
                         let Dispatch { binding, address } = self
                             .workspace
                             .dispatches

@@ -136,6 +136,7 @@ impl Shard {
             is_broken: matches!(state, LinkState::Broken(_)),
             unacknowledged: self.inlets[index].len() as u64,
             undelivered: self.outlets[index].len() as u64,
+            broker_drops: hosted.and_then(|hosted| hosted.link.broker_drops()),
             fields_adapted: hosted.map_or(0, |hosted| hosted.link.fields_adapted()),
         })
     }

@@ -1,7 +1,7 @@
 //! What is connected to what, without any option of a transport.
 
 use serde::Serialize;
-use shardbridge_core::plan::{DeliveryMode, Plan};
+use shardbridge_core::plan::Plan;
 
 #[derive(Serialize)]
 pub(super) struct Topology<'a> {
@@ -43,10 +43,7 @@ pub(super) fn of(plan: &Plan) -> Topology<'_> {
     let routes = plan.routes.iter().map(|route| Route {
         id: &route.id,
         receiver_id: &route.receiver_id,
-        delivery_mode: match route.delivery_mode {
-            DeliveryMode::DirectHold => "direct_hold",
-            DeliveryMode::SharedOutbox => "shared_outbox",
-        },
+        delivery_mode: route.delivery_mode.name(),
         bindings: route
             .bindings
             .iter()

@@ -143,6 +143,7 @@ fn a_timeout_interrupts_exactly_the_sends_that_have_no_outcome() {
         sender: &NoIo,
         serial: 0,
         key: None,
+        is_overtaken: false,
     };
     let taken = [0, 1, 2].map(|ticket| {
         matches!(

@@ -130,6 +130,7 @@ impl Shard {
             sender: &super::Stdout,
             serial: number.into(),
             key: None,
+            is_overtaken: false,
         };
         self.link.send(Ticket(number), outgoing, Now::default())
     }

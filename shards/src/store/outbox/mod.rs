@@ -4,7 +4,7 @@
 //! them to an [`OutboxFile`]. Each binding takes its [`Part`] of a segment, from memory or from a
 //! [`Page`] that was read back, and reports what is [`Done`]. A segment goes with its last part.
 //!
-//! Keys move between shards when their number changes, so that begins a new generation of files.
+//! When a binding's messages move to another shard, as with a change of their number, a new generation of files begins.
 //! Older ones are only drained, and deleted when they are empty.
 
 mod builder;
@@ -31,7 +31,7 @@ pub use segment::Segment;
 /// Which file of the outboxes. Older generations sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId {
-    /// Rises with each change of the shard count.
+    /// Rises whenever messages that are stored would now go to another shard.
     pub generation: u64,
     /// The shard that filled it.
     pub shard: usize,
@@ -66,6 +66,7 @@ pub struct Outboxes {
     pub current: Vec<OutboxFile>,
     /// Those of older generations, the oldest first.
     pub adopted: Vec<OutboxFile>,
+    disk: Arc<dyn Disk>,
 }
 
 impl Outboxes {
@@ -102,7 +103,26 @@ impl Outboxes {
             adopted: adopted
                 .map(|id| OutboxFile::open(disk.clone(), *id, true))
                 .collect::<Result<_, _>>()?,
+            disk,
         })
+    }
+
+    /// Begins a new generation, whose messages wait for all that are stored by now.
+    pub fn begin_generation(&mut self) -> Result<(), StoreError> {
+        let existing = self.disk.list().map_err(StoreError::io(self.disk.path()))?;
+        for file in &mut self.current {
+            let id = file.id();
+            let next = FileId {
+                generation: id.generation + 1,
+                ..id
+            };
+            *file = OutboxFile::open(self.disk.clone(), next, false)?;
+            if existing.contains(&id.name()) {
+                self.adopted
+                    .push(OutboxFile::open(self.disk.clone(), id, true)?);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -143,6 +143,7 @@ impl Engine {
                 sender: &*self.plan.senders[0].sender,
                 serial: ticket.0.into(),
                 key: None,
+                is_overtaken: false,
                 fence: None,
             };
             let offer = self.link.send(ticket, outgoing, self.socket.now);

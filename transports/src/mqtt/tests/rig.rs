@@ -267,6 +267,7 @@ impl Rig {
             sender: &*self.plan.senders[0].sender,
             serial: number.into(),
             key: None,
+            is_overtaken: false,
         };
         self.link.send(Ticket(number), outgoing, self.machine.now)
     }
