@@ -15,50 +15,65 @@ use crate::topology::Topology;
 const NEAR_MESSAGES: u64 = 1 << 18;
 const NEAR_BYTES: u64 = 256 << 20;
 
-#[derive(Default)]
 struct Usage {
     messages: AtomicU64,
     bytes: AtomicU64,
+    /// For each age below the youngest: the messages that have yet to reach their outlet.
+    older: Box<[AtomicU64]>,
 }
 
 /// The totals, by binding.
 pub(crate) struct Quotas {
     usage: Vec<Arc<Usage>>,
-    /// For each earlier generation, oldest first: the messages that each binding has left in it.
-    inherited: Arc<[Vec<AtomicU64>]>,
+    /// The age of the drains that take new messages. A binding's drains go in order of age, from 0.
+    youngest: u32,
     /// Whether some shard waits for room.
     is_awaited: Arc<AtomicBool>,
 }
 
 impl Quotas {
-    pub fn new(binding_count: usize, inherited_generations: usize) -> Self {
-        let counters = |_| (0..binding_count).map(|_| AtomicU64::new(0)).collect();
-        Self {
-            usage: (0..binding_count).map(|_| Arc::default()).collect(),
-            inherited: (0..inherited_generations).map(counters).collect(),
+    pub fn new(binding_count: usize, youngest: u32) -> Self {
+        let empty = Self {
+            usage: Vec::new(),
+            youngest,
             is_awaited: Arc::default(),
-        }
+        };
+        empty.grown_to(binding_count)
     }
 
     /// The same totals, with room for more bindings.
     pub fn grown_to(&self, binding_count: usize) -> Self {
         let mut usage = self.usage.clone();
-        usage.resize_with(binding_count, Arc::default);
+        usage.resize_with(binding_count, || {
+            Arc::new(Usage {
+                messages: 0.into(),
+                bytes: 0.into(),
+                older: (0..self.youngest).map(|_| 0.into()).collect(),
+            })
+        });
         Self {
             usage,
-            inherited: self.inherited.clone(),
+            youngest: self.youngest,
             is_awaited: self.is_awaited.clone(),
         }
     }
 
-    /// Counts a backlog that was found on disk. `age` orders the generations, today's being last.
-    pub fn add_backlog(&self, binding: u32, age: usize, messages: u64, bytes: u64) {
-        self.usage[binding as usize]
-            .messages
-            .fetch_add(messages, SeqCst);
-        self.usage[binding as usize].bytes.fetch_add(bytes, SeqCst);
-        if let Some(generation) = self.inherited.get(age) {
-            generation[binding as usize].fetch_add(messages, SeqCst);
+    pub fn youngest(&self) -> u32 {
+        self.youngest
+    }
+
+    /// Counts a backlog that was found on disk.
+    pub fn add_backlog(&self, binding: u32, age: u32, messages: u64, bytes: u64) {
+        let usage = &self.usage[binding as usize];
+        usage.messages.fetch_add(messages, SeqCst);
+        usage.bytes.fetch_add(bytes, SeqCst);
+        self.await_older(binding, age, messages);
+    }
+
+    /// Makes the younger drains of `binding` wait for so many messages of this age.
+    pub fn await_older(&self, binding: u32, age: u32, messages: u64) {
+        if let Some(left) = self.usage[binding as usize].older.get(age as usize) {
+            left.fetch_add(messages, SeqCst);
         }
     }
 
@@ -90,7 +105,7 @@ pub(crate) struct Account {
     changes: Vec<(u64, u64)>,
     touched: Vec<u32>,
     has_freed: bool,
-    has_emptied_generation: bool,
+    has_emptied_age: bool,
 }
 
 impl Account {
@@ -101,7 +116,7 @@ impl Account {
             changes,
             touched: Vec::new(),
             has_freed: false,
-            has_emptied_generation: false,
+            has_emptied_age: false,
         }
     }
 
@@ -139,23 +154,28 @@ impl Account {
     }
 
     #[inline]
-    pub fn refund(&mut self, binding: u32, age: usize, messages: u64, bytes: u64) {
+    pub fn refund(&mut self, binding: u32, messages: u64, bytes: u64) {
         self.change(binding, messages.wrapping_neg(), bytes.wrapping_neg());
         self.has_freed = true;
-        if let Some(generation) = self.quotas.inherited.get(age) {
-            self.has_emptied_generation |=
-                generation[binding as usize].fetch_sub(messages, SeqCst) == messages;
+    }
+
+    /// Follows a message whose size has changed since it was charged.
+    pub fn recharge(&mut self, binding: u32, old_bytes: u64, new_bytes: u64) {
+        self.change(binding, 0, new_bytes.wrapping_sub(old_bytes));
+    }
+
+    /// Notes that younger drains need no longer wait for so many messages of this age.
+    pub fn pass_older(&mut self, binding: u32, age: u32, messages: u64) {
+        if let Some(left) = self.quotas.usage[binding as usize].older.get(age as usize) {
+            self.has_emptied_age |= left.fetch_sub(messages, SeqCst) == messages;
         }
     }
 
-    /// Whether `binding` has nothing left in generations older than `age`. A key may have moved
-    /// to another shard since, so only then can its later messages go.
+    /// Whether all that `binding` has in older files has reached its outlet, so that this age's may follow.
     #[inline]
-    pub fn is_oldest(&self, binding: u32, age: usize) -> bool {
-        self.quotas.inherited[..age]
-            .iter()
-            .filter_map(|generation| generation.get(binding as usize))
-            .all(|left| left.load(SeqCst) == 0)
+    pub fn is_oldest(&self, binding: u32, age: u32) -> bool {
+        let older = &self.quotas.usage[binding as usize].older[..age as usize];
+        older.iter().all(|left| left.load(SeqCst) == 0)
     }
 
     /// Brings the totals up to date. True if other shards may be waiting for that.
@@ -164,7 +184,7 @@ impl Account {
         let made_awaited_room = std::mem::take(&mut self.has_freed)
             && self.quotas.is_awaited.load(SeqCst)
             && self.quotas.is_awaited.swap(false, Relaxed);
-        std::mem::take(&mut self.has_emptied_generation) || made_awaited_room
+        std::mem::take(&mut self.has_emptied_age) || made_awaited_room
     }
 
     #[inline]

@@ -1,9 +1,12 @@
 //! The forms that a message takes on its way through the shards.
 
 use shardbridge_core::envelope::Envelope;
-use shardbridge_core::routing::{Address, Dispatch};
+use shardbridge_core::ports::FENCE_HEADER;
+use shardbridge_core::routing::Address;
 use shardbridge_core::time::Moment;
 use smallvec::SmallVec;
+
+use crate::fence::UNFENCED;
 
 /// Who waits for a message to become safe, and on which shard.
 #[derive(Clone, Copy, Debug)]
@@ -21,9 +24,23 @@ pub(crate) enum Waiter {
         part: u32,
         record: u32,
         size_bytes: u32,
+        /// The age of its drain, while younger ones wait for it to reach its outlet.
+        awaited_age: Option<u32>,
     },
+    /// One of several deliveries of a message, whose origin waits for them all.
+    Fork { slot: u32 },
+    /// A delivery that was copied to the outbox while it was in an outlet.
+    Twin { slot: u32 },
     /// A dead letter that is being redriven.
     Redrive { slot: u32 },
+}
+
+impl Waiter {
+    /// Whether a source is kept waiting, as the message is on no disk.
+    #[inline]
+    pub fn holds_source(self) -> bool {
+        matches!(self, Self::Source { .. } | Self::Fork { .. })
+    }
 }
 
 /// How a message became safe, from best to worst.
@@ -48,6 +65,24 @@ pub(crate) struct Message {
     pub received: Moment,
 }
 
+impl Message {
+    /// Removes the fence header, if a send may have added it.
+    pub fn strip_fence(&mut self) {
+        if self.token != UNFENCED {
+            (self.envelope).retain_headers(|name| name != FENCE_HEADER.as_bytes());
+        }
+    }
+
+    /// The same message, for which `origin` waits.
+    pub fn copy_for(&self, origin: Origin) -> Self {
+        Self {
+            envelope: self.envelope.clone(),
+            origin,
+            ..*self
+        }
+    }
+}
+
 /// A message on its way to be routed.
 pub(crate) struct Job {
     pub message: Message,
@@ -58,7 +93,14 @@ pub(crate) struct Job {
 pub(crate) struct Parcel {
     pub message: Message,
     pub route: u32,
-    pub dispatches: SmallVec<[Dispatch; 1]>,
+    /// Each target, with its address.
+    pub destinations: SmallVec<[(u32, Address); 1]>,
+}
+
+impl Parcel {
+    pub fn destinations(&self) -> impl Iterator<Item = (u32, &Address)> + Clone {
+        (self.destinations.iter()).map(|(target, address)| (*target, address))
+    }
 }
 
 /// A routed message on its way to a sender.

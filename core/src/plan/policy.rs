@@ -49,9 +49,9 @@ pub enum Disposal {
 /// A route's `policy`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
-    /// The most messages that the route holds unacknowledged.
+    /// The most messages that the route has under way to a target.
     pub max_in_flight: usize,
-    /// How many refusals end a message's delivery.
+    /// How many refusals, while the target takes other messages, end a message's delivery.
     pub max_replay_attempts: u32,
     /// The waits between attempts.
     pub backoff: Backoff,

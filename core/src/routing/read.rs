@@ -44,8 +44,8 @@ impl Route {
         ),
         Key::new(
             "delivery_mode",
-            Shape::Choice(&["direct_hold", "shared_outbox"]),
-            "Whether the source is acknowledged after the target (`direct_hold`, the default) or after the outbox.",
+            Shape::Choice(&["auto", "direct_hold", "shared_outbox"]),
+            "Whether the source is acknowledged after the target (`direct_hold`), after the outbox (`shared_outbox`), or after the target for as long as that keeps up (`auto`, the default).",
         ),
         Key::new(
             "dispatch_mode",
@@ -65,7 +65,7 @@ impl Route {
         Key::new(
             "shard_key",
             Shape::Text,
-            "The field within whose value order is kept, or `none`. By default the topic, the routing key or the group id.",
+            "The field within whose value order is kept, or `none`. It lets several shards share the work. By default the source's whole order is kept.",
         ),
         Key::new(
             "ordering",
@@ -90,6 +90,7 @@ impl Route {
             entry,
             "delivery_mode",
             &[
+                ("auto", DeliveryMode::Auto),
                 ("direct_hold", DeliveryMode::DirectHold),
                 ("shared_outbox", DeliveryMode::SharedOutbox),
             ],
@@ -102,7 +103,7 @@ impl Route {
         if let (Some(true), Some(DeliveryMode::DirectHold), Some(setting)) =
             (fans_out, delivery_mode, entry.get("dispatch_mode"))
         {
-            setting.error("it fans out, which needs `delivery_mode: shared_outbox`");
+            setting.error("it fans out, and under `direct_hold` one dead target would stop the others; remove `delivery_mode`, or set it to `shared_outbox`");
         }
         let ordering = choice(
             entry,
@@ -125,6 +126,7 @@ impl Route {
             receiver_id: context.receiver.id.clone(),
             delivery_mode: delivery_mode.unwrap_or_default(),
             ordering: ordering.unwrap_or_default(),
+            keeps_source_order: entry.get("shard_key").is_none(),
             resolver,
             key_follows_processors: shard_key
                 .field()

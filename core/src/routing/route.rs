@@ -26,6 +26,8 @@ pub struct Route {
     pub delivery_mode: DeliveryMode,
     /// How many messages of a key may be in flight.
     pub ordering: Ordering,
+    /// Whether the whole order of its source is kept. If not, a `shard_key` narrows that to each key.
+    pub keeps_source_order: bool,
     /// How it retries and gives up.
     pub policy: Policy,
     pub(super) processors: Chain,
@@ -123,6 +125,7 @@ impl Route {
         self.resolver
             .set_bridges(sources, is_dedicated, self.level_separator);
         self.guard.mode = Mode::Bridge;
+        self.keeps_source_order = true;
         self
     }
 

@@ -1,7 +1,7 @@
 //! Dealing the outbox's files to the shards at the start.
 //!
-//! Files written under another shard count are never rewritten. Each is drained by one shard, and
-//! a binding's generations drain oldest first, which keeps every key in order.
+//! Files are never rewritten. When what they hold would now be stored on another shard, a new generation
+//! begins. Each old file is drained by one shard, and a binding's files drain oldest first, which keeps its order.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,25 +9,24 @@ use std::sync::Arc;
 use shardbridge_core::plan::{Plan, StoreLocation};
 
 use crate::quota::Quotas;
-use crate::shard::{FileSetup, OutboxSetup};
+use crate::shard::{FoundBacklog, OutboxSetup};
+use crate::store::StoreError;
 use crate::store::outbox::{OutboxFile, Outboxes, SegmentBuilder};
 use crate::topology::Topology;
 
 /// The share of `memory_budget` that drains may hold.
 const DRAIN_BUDGET_DIVISOR: usize = 4;
 
-/// For each shard, what it is told and the files that its writer gets.
+/// What a shard is told, and the files that its writer gets.
+type Hand = (OutboxSetup, Vec<OutboxFile>);
+
+/// Gives the totals, and a hand for each shard.
 pub(crate) fn deal(
-    outboxes: Outboxes,
+    mut outboxes: Outboxes,
     topology: &mut Topology,
     plan: &Plan,
-) -> (Arc<Quotas>, Vec<(OutboxSetup, Vec<OutboxFile>)>) {
+) -> Result<(Arc<Quotas>, Vec<Hand>), StoreError> {
     let settings = &plan.settings;
-    let generations: BTreeSet<_> = outboxes
-        .adopted
-        .iter()
-        .map(|file| file.id().generation)
-        .collect();
     // A backlog has a slot even if no route uses its binding, as a reload may restore that.
     for file in outboxes.current.iter().chain(&outboxes.adopted) {
         for backlog in file.backlogs() {
@@ -40,7 +39,25 @@ pub(crate) fn deal(
             }
         }
     }
-    let quotas = Arc::new(Quotas::new(topology.bindings.len(), generations.len()));
+    let has_moved = outboxes.current.iter().any(|file| {
+        file.backlogs().iter().any(|backlog| {
+            let binding = topology.intern_binding(&backlog.binding);
+            !topology.is_home(binding, file.id().shard)
+        })
+    });
+    if has_moved {
+        outboxes.begin_generation()?;
+    }
+    let generations: BTreeSet<_> = outboxes
+        .adopted
+        .iter()
+        .map(|file| file.id().generation)
+        .collect();
+    // Within a generation, a file that a reload moved a binding away from is older than that of its new home.
+    let age_of = |generation: u64, is_home: bool| {
+        2 * generations.range(..generation).count() as u32 + u32::from(is_home)
+    };
+    let quotas = Arc::new(Quotas::new(topology.bindings.len(), age_of(u64::MAX, true)));
     let mut files_by_shard: Vec<_> = outboxes
         .current
         .into_iter()
@@ -52,16 +69,21 @@ pub(crate) fn deal(
 
     let shard_count = topology.shard_count;
     let mut survey = |file: &OutboxFile| {
-        let age = generations.range(..file.id().generation).count();
         let backlogs = file.backlogs().iter().map(|backlog| {
             let binding = topology.intern_binding(&backlog.binding);
+            let age = age_of(
+                file.id().generation,
+                topology.is_home(binding, file.id().shard),
+            );
             quotas.add_backlog(binding, age, backlog.messages, backlog.bytes);
-            (binding, backlog.newest_segment)
+            FoundBacklog {
+                binding,
+                age,
+                messages: backlog.messages,
+                newest_segment: backlog.newest_segment,
+            }
         });
-        FileSetup {
-            age,
-            backlogs: backlogs.collect(),
-        }
+        backlogs.collect()
     };
     let shards = files_by_shard.into_iter().map(|files| {
         let setup = OutboxSetup {
@@ -88,5 +110,5 @@ pub(crate) fn deal(
             }
         }
     }
-    (quotas, shards)
+    Ok((quotas, shards))
 }

@@ -71,7 +71,7 @@ pub(crate) fn assemble(
         .count();
     let milestones = Arc::new(Milestones::new(source_count, announcer));
 
-    let (quotas, dealt) = adoption::deal(outboxes, &mut topology, plan);
+    let (quotas, dealt) = adoption::deal(outboxes, &mut topology, plan)?;
     let topology = Arc::new(topology);
     let mut chance = fastrand::Rng::with_seed(seed);
 

@@ -2,12 +2,11 @@
 //! nothing else tells a source that its message is safe.
 
 use shardbridge_core::plan::Disposal;
-use shardbridge_core::ports::{FENCE_HEADER, Fault, ScratchRange};
+use shardbridge_core::ports::{Fault, ScratchRange};
 use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::Pass;
 use super::dead_letter::{Claim, PendingLetters};
-use crate::fence::UNFENCED;
 use crate::handoff::Handoff;
 use crate::metrics::{RouteMetrics, Stage, TargetTally};
 use crate::store::{self, DeadLetter};
@@ -138,13 +137,8 @@ impl Exits {
         attempts: u32,
         pass: Pass<'_>,
     ) {
-        if delivery.message.token != UNFENCED {
-            // A redrive would send the token when it is long stale.
-            delivery
-                .message
-                .envelope
-                .retain_headers(|name| name != FENCE_HEADER.as_bytes());
-        }
+        // A redrive would send the token when it is long stale.
+        delivery.message.strip_fence();
         self.targets[delivery.target as usize].last_ending = pass.now.moment;
         let target = pass.topology.target(delivery.target);
         let origin = delivery.message.origin;

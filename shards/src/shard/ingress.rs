@@ -35,6 +35,8 @@ pub(super) struct Inlet {
     pub token: u64,
     /// Whether a message has been given up, which only a new connection brings again.
     pub must_reconnect: bool,
+    /// Whether it may take a message beyond its limits, as all that it holds has been refused.
+    pub needs_witness: bool,
     acknowledged: u64,
 }
 
@@ -46,6 +48,7 @@ impl Inlet {
             waiting_bytes: 0,
             token: UNFENCED,
             must_reconnect: false,
+            needs_witness: false,
             acknowledged: 0,
         }
     }
@@ -88,13 +91,26 @@ impl Inlet {
         self.window.len() + self.waiting.len()
     }
 
-    pub fn room(&self, link: &PlacedLink) -> Room {
+    /// What it has unacknowledged.
+    pub fn held(&self) -> Room {
         Room {
-            messages: link.window.messages.saturating_sub(self.len()),
-            bytes: link
+            messages: self.len(),
+            bytes: self.window.size_bytes() + self.waiting_bytes,
+        }
+    }
+
+    pub fn room(&self, link: &PlacedLink) -> Room {
+        let (held, least) = (
+            self.held(),
+            usize::from(self.needs_witness && self.waiting.is_empty()),
+        );
+        Room {
+            messages: link
                 .window
-                .bytes
-                .saturating_sub(self.window.size_bytes() + self.waiting_bytes),
+                .messages
+                .saturating_sub(held.messages)
+                .max(least),
+            bytes: link.window.bytes.saturating_sub(held.bytes).max(least),
         }
     }
 }
@@ -142,11 +158,11 @@ impl Shard {
         }
     }
 
-    /// Takes in what waits, whether or not there is room, up to the first message of a paused route.
+    /// Takes in what waits, whether or not there is room, up to the first message of a route that a pause has closed.
     pub(super) fn admit_all_waiting(&mut self, link: usize, pass: Pass<'_>) {
         while let Some((arrival, _)) = self.inlets[link].waiting.front()
             && !routes_of(&pass.topology.links[link], &arrival.receivers)
-                .any(|route| self.paused[route as usize])
+                .any(|route| self.pauses.is_closed(route))
         {
             self.admit_first_waiting(link, pass);
         }
@@ -184,8 +200,9 @@ impl Shard {
     #[inline]
     fn fits(&self, link: usize, arrival: &Arrival, pass: Pass<'_>) -> bool {
         routes_of(&pass.topology.links[link], &arrival.receivers).all(|route| {
-            self.loads[route as usize].in_flight < pass.topology.route(route).policy.max_in_flight
-                && !self.paused[route as usize]
+            let limit = pass.topology.routes[route as usize].unacknowledged_max;
+            (self.loads[route as usize].in_flight < limit || self.inlets[link].needs_witness)
+                && !self.pauses.is_closed(route)
         })
     }
 
@@ -206,6 +223,7 @@ impl Shard {
         } = arrival;
         let placed = &pass.topology.links[link];
         let route_count = routes_of(placed, &receivers).count();
+        self.inlets[link].needs_witness = false;
         let slot = self.inlets[link].window.open(Slot {
             receipt: Some(receipt),
             received,
@@ -260,10 +278,7 @@ impl Shard {
         is_light: bool,
         pass: Pass<'_>,
     ) {
-        let message = Message {
-            envelope: message.envelope.clone(),
-            ..*message
-        };
+        let message = message.copy_for(message.origin);
         self.start(Job { message, route }, fault, is_light, pass);
     }
 
@@ -306,8 +321,12 @@ impl Shard {
     fn routing_shard(&self, job: &Job, is_light: bool, pass: Pass<'_>) -> usize {
         let topology = pass.topology;
         let placed = &topology.routes[job.route as usize];
-        // A late key is known only after the parse or the processors, which are most of the routing.
-        if topology.shard_count == 1 || placed.route.has_late_key() {
+        // The source's whole order is kept by taking one way. A late key is known only after the parse or the
+        // processors, which are most of the routing.
+        if topology.shard_count == 1
+            || placed.route.keeps_source_order
+            || placed.route.has_late_key()
+        {
             return self.index;
         }
         let keeps_order_here =

@@ -19,12 +19,17 @@ pub(super) enum Phase {
     Closing(Moment),
 }
 
-/// The milestones of a link that have been reported.
+/// What has been reported of a link.
 #[derive(Default)]
 pub(super) struct Reported {
     pub ready: bool,
     ended: bool,
     broken: bool,
+    pub is_usable: bool,
+    pub unusable_since: Option<Moment>,
+    /// Whether it has been up since it was opened, and whether it has gone down after that.
+    pub has_been_up: bool,
+    pub has_failed: bool,
 }
 
 impl Reported {
@@ -39,10 +44,7 @@ impl Reported {
             milestones.source_ready();
         }
         // Readiness is about the sources that the router started with.
-        *self = Self {
-            ready: true,
-            ..Self::default()
-        };
+        (self.ready, self.ended, self.broken) = (true, false, false);
     }
 }
 
@@ -64,7 +66,7 @@ impl Shard {
                 });
             }
             Command::Ping(unseen) => drop(unseen),
-            Command::Pause(route, is_paused) => self.paused[route as usize] = is_paused,
+            Command::Pause(route, is_paused) => self.pauses.set(route, is_paused, pass.topology),
             Command::Tap(probe) => self.probes.push(probe),
             Command::Drain(drained) => {
                 self.links

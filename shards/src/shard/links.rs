@@ -1,8 +1,10 @@
 //! The links that live on a shard, and their turns.
 
-use shardbridge_core::ports::{Io, Link, Room, Turn};
+use shardbridge_core::ports::{Io, Link, LinkState, Room, Turn};
 
+use super::gauge::{self, Gauge};
 use super::lifecycle::Phase;
+use super::outlet::{STREAK, Sink};
 use super::tenure::{Role, Stage, Stillness};
 use super::{Pass, Shard};
 
@@ -16,12 +18,16 @@ pub(super) struct Hosted {
     pub is_dry: bool,
     /// Whether its room was closed when it was last polled.
     pub held_back: bool,
+    pub gauge: Gauge,
+    /// What it was last told about fetching.
+    pub is_fetching: Option<bool>,
 }
 
 impl Shard {
     /// Lets a link read, and acts on what it brings. Returns how much that was.
     pub(super) fn poll_link(&mut self, index: usize, io: &mut dyn Io, pass: Pass<'_>) -> usize {
         self.tend(index, io, pass);
+        self.steer_source(index, pass);
         let room = self.room(index, pass);
         let (room_left, outcome_count) =
             self.visit(index, room, io, pass, |link, turn| link.poll(turn));
@@ -53,7 +59,89 @@ impl Shard {
         if !self.tally.is_empty() {
             self.record_routing(start, pass.stopwatch(io));
         }
+        self.gauge_source(index, arrival_count, pass);
+        self.report_health(index, pass);
         arrival_count + outcome_count
+    }
+
+    /// Has a queue fetch only while its messages can go somewhere, and lets a source bring evidence.
+    fn steer_source(&mut self, index: usize, pass: Pass<'_>) {
+        let (placed, inlet) = (&pass.topology.links[index], &mut self.inlets[index]);
+        let Some(hosted) = self.links[index].as_mut().filter(|hosted| hosted.receives) else {
+            return;
+        };
+        let held = inlet.window.len();
+        inlet.needs_witness = false;
+        if (1..STREAK as usize).contains(&held)
+            && (inlet.len() > held || !inlet.room(placed).is_open())
+        {
+            let targets = placed
+                .routes()
+                .flat_map(|route| pass.topology.routes[route as usize].targets.iter());
+            let bindings = targets.map(|&target| {
+                &pass.topology.bindings[pass.topology.target(target).binding_index as usize]
+            });
+            inlet.needs_witness = bindings
+                .map(|binding| binding.vitals.aside())
+                .sum::<usize>()
+                >= held;
+        }
+        if placed.can_wait {
+            let (takers, is_wanted) = gauge::demand(placed, &self.pauses, pass.topology);
+            if hosted.is_fetching.replace(is_wanted) != Some(is_wanted) {
+                hosted.link.set_fetching(is_wanted);
+            }
+            let is_worn = hosted
+                .gauge
+                .is_worn(hosted.link.redeliveries(), inlet.len());
+            if placed.vitals.set_demand(takers, is_worn, !is_wanted) && placed.sends_elsewhere {
+                self.exits.handoff.ring_all();
+            }
+        }
+    }
+
+    /// Tells the lanes of a source that cannot wait how long they may keep it waiting.
+    fn gauge_source(&mut self, index: usize, arrivals: usize, pass: Pass<'_>) {
+        let placed = &pass.topology.links[index];
+        let Some(hosted) = self.links[index]
+            .as_mut()
+            .filter(|hosted| hosted.receives && !placed.can_wait)
+        else {
+            return;
+        };
+        let window = Room {
+            messages: placed.window.messages.min(hosted.link.source_window()),
+            ..placed.window
+        };
+        let patience =
+            (hosted.gauge).patience(arrivals, self.inlets[index].held(), window, pass.now.moment);
+        let before = placed.vitals.patience();
+        if patience != before {
+            placed.vitals.set_patience(patience);
+            if patience < before / 2 && placed.sends_elsewhere {
+                self.exits.handoff.ring_all();
+            }
+        }
+    }
+
+    /// Tells the sources whether a link can send.
+    fn report_health(&mut self, index: usize, pass: Pass<'_>) {
+        let (placed, reported) = (&pass.topology.links[index], &mut self.reported[index]);
+        let is_usable = self.links[index]
+            .as_ref()
+            .map_or(placed.is_transient(), |hosted| {
+                matches!(hosted.link.state(), LinkState::Up | LinkState::Exhausted)
+            });
+        if is_usable != std::mem::replace(&mut reported.is_usable, is_usable) {
+            reported.has_failed = !is_usable && reported.has_been_up;
+            reported.unusable_since = Some(pass.now.moment).filter(|_| !is_usable);
+            placed.vitals.turn_usable(is_usable);
+            self.exits.handoff.ring_all();
+        }
+        if !is_usable {
+            reported.unusable_since.get_or_insert(pass.now.moment);
+        }
+        reported.has_been_up = self.links[index].is_some() && (reported.has_been_up || is_usable);
     }
 
     #[inline]
@@ -62,8 +150,7 @@ impl Shard {
             return Room::default();
         }
         let placed = &pass.topology.links[index];
-        let mut routes = placed.routes_by_receiver.iter().flatten();
-        if placed.receives() && routes.all(|&route| self.paused[route as usize]) {
+        if placed.receives() && placed.routes().all(|route| self.pauses.is_closed(route)) {
             return Room::default();
         }
         self.inlets[index].room(placed)
@@ -77,11 +164,12 @@ impl Shard {
             .as_mut()
             .filter(|hosted| hosted.stage < Stage::Quieting);
         let wanted_link = outlet.wants_link();
-        outlet.pump(
-            link.map(|hosted| &mut *hosted.link as _),
-            &mut self.exits,
+        let mut sink = Sink {
+            exits: &mut self.exits,
+            lanes: &mut self.lanes,
             pass,
-        );
+        };
+        outlet.pump(link.map(|hosted| &mut *hosted.link as _), &mut sink);
         if is_closed && outlet.wants_link() && !wanted_link {
             self.deadline = pass.now.moment;
         }
@@ -140,8 +228,13 @@ impl Shard {
         action(&mut *hosted.link, &mut turn);
         self.deadline = turn.deadline;
         let report = (turn.room, self.outcomes.len());
+        let mut sink = Sink {
+            exits: &mut self.exits,
+            lanes: &mut self.lanes,
+            pass,
+        };
         for (ticket, outcome) in self.outcomes.drain(..) {
-            self.outlets[index].settle(ticket, outcome, &mut self.exits, pass);
+            self.outlets[index].settle(ticket, outcome, &mut sink);
         }
         report
     }

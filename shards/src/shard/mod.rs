@@ -1,22 +1,25 @@
 //! One shard: a state machine with no I/O and no clock of its own, advanced by [`Shard::turn`].
 //!
-//! A message passes through [`ingress`] on the shard of its source, [`routing`] on the shard of its
-//! key, an [`outlet`] on the shard of its sender, and one of the [`exits`]; its [`window`] then
-//! acknowledges it. Under `shared_outbox` the [`outbox`] stands between routing and outlet.
+//! A message passes through [`ingress`] on the shard of its source, and [`routing`] there or on the shard of
+//! its key. On the shard of its sender, [`egress`] puts it in one of the [`lanes`], which leads to an [`outlet`]
+//! straight or by way of the [`outbox`]. It ends in one of the [`exits`]; its [`window`] then acknowledges it.
 
 mod arena;
 mod dead_letter;
+mod egress;
 mod exits;
+mod forks;
+mod gauge;
 mod ingress;
+mod lanes;
 mod lifecycle;
 mod links;
 mod outbox;
 mod outlet;
+mod pauses;
 mod redrive;
 mod reload;
-mod retry;
 mod routing;
-mod strict;
 mod survey;
 mod tenure;
 #[cfg(test)]
@@ -31,12 +34,15 @@ use shardbridge_core::routing::{Route, Workspace};
 use shardbridge_core::time::{Moment, Now};
 
 use self::exits::Exits;
+use self::forks::Forks;
 use self::ingress::{Inlet, RouteLoad};
+use self::lanes::Lanes;
 use self::lifecycle::{Phase, Reported};
 use self::links::Hosted;
 use self::outbox::Outbox;
-pub(crate) use self::outbox::{FileSetup, OutboxSetup};
+pub(crate) use self::outbox::{FoundBacklog, OutboxSetup};
 use self::outlet::Outlet;
+use self::pauses::Pauses;
 use self::redrive::Redrives;
 use self::reload::Reloading;
 use self::routing::RoutingTally;
@@ -44,7 +50,7 @@ use crate::control::{Command, Milestones};
 use crate::handoff::Handoff;
 use crate::tap::Probe;
 use crate::topology::Topology;
-use crate::work::{Delivery, Parcel, Waiter};
+use crate::work::{Delivery, Ending, Waiter};
 use crate::writer::{Reply, Writer};
 
 /// What a shard is made of. It can cross threads, which an open link need not.
@@ -98,6 +104,11 @@ impl<'a> Pass<'a> {
         self.topology
             .route(self.topology.target(delivery.target).route)
     }
+
+    #[inline(always)]
+    fn binding_of(self, delivery: &Delivery) -> u32 {
+        self.topology.target(delivery.target).binding_index
+    }
 }
 
 pub(crate) struct Shard {
@@ -109,8 +120,9 @@ pub(crate) struct Shard {
     inlets: Vec<Inlet>,
     outlets: Vec<Outlet>,
     loads: Vec<RouteLoad>,
-    /// By route.
-    paused: Vec<bool>,
+    lanes: Lanes,
+    forks: Forks,
+    pauses: Pauses,
     probes: Vec<Probe>,
     last_turn: Moment,
     workspace: Workspace,
@@ -132,6 +144,7 @@ pub(crate) struct Shard {
     arrivals: Vec<Arrival>,
     outcomes: Vec<(Ticket, Outcome)>,
     released: Vec<Delivery>,
+    completions: Vec<(Waiter, Ending)>,
     deadline: Moment,
 }
 
@@ -154,12 +167,14 @@ impl Shard {
             outlets: Vec::new(),
             reported: Vec::new(),
             loads: Vec::new(),
-            paused: Vec::new(),
+            lanes: Lanes::default(),
+            forks: Forks::default(),
+            pauses: Pauses::default(),
             probes: Vec::new(),
             last_turn: Moment::default(),
             workspace: Workspace::default(),
             tally: RoutingTally::default(),
-            outbox: Outbox::new(outbox, &topology),
+            outbox: Outbox::new(outbox, setup.shard, &topology),
             redrives: Redrives::default(),
             exits: Exits {
                 handoff,
@@ -181,6 +196,7 @@ impl Shard {
             arrivals: Vec::new(),
             outcomes: Vec::new(),
             released: Vec::new(),
+            completions: Vec::new(),
             deadline: Moment::NEVER,
         };
         shard.make_room_for(&topology);
@@ -220,6 +236,7 @@ impl Shard {
         let pass = self.refreshed(pass, io);
         self.start_commits(pass);
         self.release_outbox(pass);
+        self.tend_lanes(pass);
         self.exits.handoff.flush();
 
         let pass = self.refreshed(pass, io);
@@ -275,21 +292,34 @@ impl Shard {
 
     /// Tells the windows, drains and redrives of this shard what has become safe.
     fn take_completions(&mut self, pass: Pass<'_>) {
-        for (waiter, ending) in self
-            .exits
-            .handoff
-            .batch_for(self.index)
-            .completions
-            .drain(..)
+        // The end of a fork or a twin is the end of something else.
+        while let own = &mut self.exits.handoff.batch_for(self.index).completions
+            && !own.is_empty()
         {
-            match waiter {
-                Waiter::Source { link, slot } => self.inlets[link as usize].complete(slot, ending),
-                Waiter::Outbox {
-                    part,
-                    record,
-                    size_bytes,
-                } => self.outbox.finish(part, record, size_bytes, pass),
-                Waiter::Redrive { slot } => self.redrives.finish(slot, ending),
+            std::mem::swap(own, &mut self.completions);
+            for (waiter, ending) in self.completions.drain(..) {
+                match waiter {
+                    Waiter::Source { link, slot } => {
+                        self.inlets[link as usize].complete(slot, ending)
+                    }
+                    Waiter::Outbox {
+                        part,
+                        record,
+                        size_bytes,
+                        ..
+                    } => self.outbox.finish(part, record, size_bytes, pass),
+                    Waiter::Redrive { slot } => self.redrives.finish(slot, ending),
+                    Waiter::Fork { slot } => {
+                        if let Some((origin, ending)) = self.forks.finish(slot, ending) {
+                            self.exits.handoff.complete(origin, ending);
+                        }
+                    }
+                    Waiter::Twin { slot } => {
+                        if let Some(record) = self.outbox.end_twin(slot) {
+                            self.exits.handoff.complete(record, ending);
+                        }
+                    }
+                }
             }
         }
     }
@@ -299,13 +329,8 @@ impl Shard {
             return;
         }
         let mut released = std::mem::take(&mut self.released);
-        self.outbox.release(
-            self.index as u16,
-            &self.paused,
-            &mut released,
-            &mut self.exits.metrics,
-            pass,
-        );
+        self.outbox
+            .release(&self.pauses, &mut released, &mut self.exits, pass);
         released
             .drain(..)
             .for_each(|delivery| self.forward(delivery, pass));
@@ -321,13 +346,9 @@ impl Shard {
                     batch.jobs.drain(..).for_each(|job| self.route(job, pass));
                     self.record_routing(start, pass.stopwatch(io));
                 }
-                for Parcel {
-                    message,
-                    route,
-                    dispatches,
-                } in batch.parcels.drain(..)
-                {
-                    self.outbox.accept(message, route, &dispatches, pass);
+                for parcel in batch.parcels.drain(..) {
+                    self.outbox
+                        .accept(&parcel.message, parcel.route, parcel.destinations(), pass);
                 }
                 batch
                     .deliveries
@@ -349,10 +370,10 @@ impl Shard {
             .deadline
             .min(self.exits.letters.flush(&mut *self.writer, now));
         deadline = deadline.min(self.outbox.start_reads(&mut *self.writer, pass));
-        if self.outbox.account.publish() {
+        if self.outbox.account.publish() | self.lanes.take_news() {
             self.exits.handoff.ring_all();
         }
-        if !self.exits.handoff.batch_for(self.index).is_empty() {
+        if !self.exits.handoff.batch_for(self.index).is_empty() || self.lanes.has_made_room() {
             deadline = now;
         }
         self.end_step();

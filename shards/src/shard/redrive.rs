@@ -141,10 +141,7 @@ impl Shard {
         self.redrives.0[slot as usize].awaited = dispatches.len();
         self.exits.metrics[route as usize].counts.copies += dispatches.len() as u64 - 1;
         for Dispatch { binding, address } in dispatches {
-            let message = Message {
-                envelope: message.envelope.clone(),
-                ..message
-            };
+            let message = message.copy_for(origin);
             self.forward(
                 Delivery {
                     message,

@@ -13,7 +13,8 @@ use super::{Pass, Shard};
 use crate::control::Command;
 use crate::engine::changeover::{LinkChange, Step, Transition};
 use crate::metrics::RouteMetrics;
-use crate::topology::Topology;
+use crate::topology::{Spill, Topology};
+use crate::work::Delivery;
 
 /// A reload that is under way.
 pub(super) struct Reloading {
@@ -30,6 +31,11 @@ impl Reloading {
     pub fn suspends(&self, index: usize) -> bool {
         let change = self.transition.changes[index];
         change.closes() || change == LinkChange::Added
+    }
+
+    /// Whether the topology has changed, and deliveries have yet to follow it.
+    pub fn is_moving(&self) -> bool {
+        self.step == Step::Swap
     }
 
     /// Whether links that close may go on to do so.
@@ -79,11 +85,7 @@ impl Shard {
                 .for_each(|(index, _)| self.admit_all_waiting(index, pass)),
             Step::CloseLinks => {}
             Step::Swap => self.swap(&transition, pass),
-            Step::Move => {
-                for (index, _) in changed.into_iter().filter(|(_, change)| change.closes()) {
-                    self.move_stranded(index, pass);
-                }
-            }
+            Step::Move => self.follow_topology(pass),
             Step::Resume => {
                 return deferred
                     .into_iter()
@@ -174,17 +176,38 @@ impl Shard {
         self.exits
             .targets
             .resize(topology.targets.len(), Default::default());
-        self.paused.resize(route_count, false);
-        for (is_paused, placed) in self.paused.iter_mut().zip(&topology.routes) {
-            *is_paused &= placed.is_live;
-        }
+        self.pauses.adopt(topology);
+        self.lanes.adopt(topology);
     }
 
-    fn move_stranded(&mut self, index: usize, pass: Pass<'_>) {
+    /// Moves what is held to where it now belongs, ahead of any message of the new config.
+    fn follow_topology(&mut self, pass: Pass<'_>) {
         let topology = pass.topology;
-        for mut delivery in self.outlets[index].take_stranded(pass) {
+        let successor_of = |delivery: &Delivery| {
             let target = topology.target(delivery.target);
-            match topology.target_for(target.binding_index, &topology.route(target.route).id) {
+            topology.target_for(target.binding_index, &topology.route(target.route).id)
+        };
+        let is_leaving = |delivery: &Delivery| {
+            let link_of = |target| topology.target(target).link;
+            topology.target(delivery.target).is_stranded
+                || successor_of(delivery)
+                    .is_some_and(|next| link_of(next) != link_of(delivery.target))
+        };
+        let mut moving = Vec::new();
+        for position in 0..self.hosted.len() {
+            let (outlet, mut sink) = self.outlet(self.hosted[position], pass);
+            outlet.follow_ordering(&mut sink);
+            moving.extend(outlet.take_leaving(is_leaving, &mut sink));
+        }
+        let listed = self.lanes.listed().to_vec();
+        for &binding in &listed {
+            self.lanes.sift(binding, |delivery| {
+                moving.push(delivery);
+                None
+            });
+        }
+        for mut delivery in moving {
+            match successor_of(&delivery) {
                 Some(successor) => {
                     delivery.target = successor;
                     self.forward(delivery, pass);
@@ -192,14 +215,15 @@ impl Shard {
                 None => {
                     let detail =
                         "its binding and its sender left the config before the target took it";
-                    self.exits.end_undeliverable(
-                        delivery,
-                        Reason::new(ReasonCode::Unmatched, detail),
-                        0,
-                        pass,
-                    );
+                    let reason = Reason::new(ReasonCode::Unmatched, detail);
+                    self.exits.end_undeliverable(delivery, reason, 0, pass);
                 }
             }
         }
+        let mut spills: Vec<_> = listed
+            .into_iter()
+            .map(|binding| (binding, Spill::AtOnce))
+            .collect();
+        self.spill(&mut spills, pass);
     }
 }

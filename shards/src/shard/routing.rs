@@ -1,17 +1,16 @@
-//! Routing: a route decides on a message, and each delivery goes to the shard of its sender.
+//! Routing: a route decides on a message, and hands it to egress.
 
 use std::time::Duration;
 
 use shardbridge_core::plan::DeliveryMode;
 use shardbridge_core::ports::FENCE_HEADER;
-use shardbridge_core::routing::{Dispatch, Verdict};
+use shardbridge_core::routing::Verdict;
 use shardbridge_core::time::Moment;
 
 use super::{Pass, Shard};
 use crate::fence::UNFENCED;
 use crate::metrics::Stage;
-use crate::topology::Home;
-use crate::work::{Delivery, Job, Message, Parcel};
+use crate::work::Job;
 
 /// Counts the messages of a batch by route, so that two clock readings time them all.
 #[derive(Default)]
@@ -113,72 +112,13 @@ impl Shard {
                         .envelope
                         .retain_headers(|name| !name.eq_ignore_ascii_case(FENCE_HEADER.as_bytes()));
                 }
+                let copies = self.workspace.dispatches.len() as u64 - 1;
+                self.exits.metrics[job.route as usize].counts.copies += copies;
                 match placed.route.delivery_mode {
-                    DeliveryMode::Auto | DeliveryMode::DirectHold => {
-                        let Dispatch { binding, address } = self
-                            .workspace
-                            .dispatches
-                            .pop()
-                            .expect("direct_hold selects one binding");
-                        self.forward(
-                            Delivery {
-                                message,
-                                target: placed.targets[binding as usize],
-                                address,
-                            },
-                            pass,
-                        );
-                    }
                     DeliveryMode::SharedOutbox => self.store(message, job.route, pass),
+                    _ => self.dispatch(message, job.route, pass),
                 }
             }
-        }
-    }
-
-    /// Passes a routed message to the outbox of its key's shard.
-    #[inline]
-    fn store(&mut self, message: Message, route: u32, pass: Pass<'_>) {
-        self.exits.metrics[route as usize].counts.copies +=
-            self.workspace.dispatches.len() as u64 - 1;
-        let shard = message
-            .key
-            .map_or(self.index, |key| pass.topology.shard_of(key));
-        if shard == self.index {
-            self.outbox
-                .accept(message, route, &self.workspace.dispatches, pass);
-            // A fence must be checked by a fresh clock, which only the end of the turn has.
-            if self.outbox.has_ample_batch() && pass.topology.fences.is_empty() {
-                self.start_commits(pass);
-            }
-        } else {
-            let dispatches = self.workspace.dispatches.drain(..).collect();
-            self.exits.handoff.batch_for(shard).parcels.push(Parcel {
-                message,
-                route,
-                dispatches,
-            });
-        }
-    }
-
-    /// Passes a delivery to the outlet of its link, wherever that lives.
-    #[inline(always)]
-    pub(super) fn forward(&mut self, delivery: Delivery, pass: Pass<'_>) {
-        let link = pass.topology.target(delivery.target).link as usize;
-        let shard = match pass.topology.links[link].home {
-            Home::Shard(shard) => shard,
-            Home::EveryShard => delivery
-                .message
-                .key
-                .map_or(self.index, |key| pass.topology.shard_of(key)),
-        };
-        if shard == self.index {
-            self.outlets[link].enqueue(delivery, pass);
-        } else {
-            self.exits
-                .handoff
-                .batch_for(shard)
-                .deliveries
-                .push(delivery);
         }
     }
 

@@ -9,8 +9,10 @@ use shardbridge_core::time::Moment;
 
 use super::Shard;
 use super::lifecycle::Phase;
+use super::outlet::Waiting;
 use super::tenure::Role;
 use crate::metrics::{Detail, LinkSnapshot, RouteSnapshot, ShardSnapshot, TargetSnapshot};
+use crate::topology::Spill;
 use crate::work::Waiter;
 
 /// How long deliveries wait, with none of their binding's ending, before that counts as a stall.
@@ -29,7 +31,7 @@ impl Shard {
         let mut routes: Vec<_> = routes
             .map(|((index, metrics), placed)| RouteSnapshot {
                 is_removed: !placed.is_live,
-                is_paused: self.paused[index as usize],
+                is_paused: self.pauses.is_paused(index),
                 obstacle: obstacles.get(&index).cloned(),
                 ..metrics.snapshot(&placed.route.id, detail)
             })
@@ -65,6 +67,7 @@ impl Shard {
                 route,
                 binding: placed.binding.id.clone(),
                 delivered: tally.delivered,
+                is_through_outbox: placed.spill == Spill::AtOnce,
                 ..TargetSnapshot::default()
             }
         };
@@ -73,21 +76,70 @@ impl Shard {
             .filter(|(_, tally)| tally.delivered > 0);
         let mut found: BTreeMap<u32, _> =
             active.map(|(target, _)| (target, blank(target))).collect();
-        for &link in &self.hosted {
-            for (delivery, since) in self.outlets[link].deliveries() {
-                let target = found
-                    .entry(delivery.target)
-                    .or_insert_with(|| blank(delivery.target));
-                target.waiting += 1;
-                if matches!(delivery.message.origin.waiter, Waiter::Outbox { .. }) {
-                    target.outbox_age = target.outbox_age.max(now - delivery.message.received);
-                }
-                if target.stall.is_none()
-                    && now - since.max(self.exits.targets[delivery.target as usize].last_ending)
-                        >= STALL
-                {
-                    target.stall = Some(self.stall_cause(link, delivery.target));
-                }
+        let seated = self
+            .hosted
+            .iter()
+            .flat_map(|&link| self.outlets[link].deliveries());
+        let queued = self.lanes.queued().map(|(delivery, since)| Waiting {
+            delivery,
+            since,
+            is_refused: false,
+        });
+        for Waiting {
+            delivery,
+            since,
+            is_refused,
+        } in seated.chain(queued)
+        {
+            let target = found
+                .entry(delivery.target)
+                .or_insert_with(|| blank(delivery.target));
+            target.waiting += 1;
+            target.refused += u64::from(is_refused);
+            if matches!(
+                delivery.message.origin.waiter,
+                Waiter::Outbox { .. } | Waiter::Twin { .. }
+            ) {
+                target.waiting_in_outbox += 1;
+                target.outbox_age = target.outbox_age.max(now - delivery.message.received);
+            }
+            let last_ending = self.exits.targets[delivery.target as usize].last_ending;
+            if target.stall.is_none() && now - since.max(last_ending) >= STALL {
+                target.stall = Some(self.stall_cause(delivery.target));
+            }
+        }
+        let diverted = self
+            .lanes
+            .listed()
+            .iter()
+            .copied()
+            .filter(|&binding| self.lanes.is_diverted(binding));
+        for binding in diverted.chain(self.outbox.backlogged()) {
+            for &target in &self.topology.bindings[binding as usize].targets {
+                found
+                    .entry(target)
+                    .or_insert_with(|| blank(target))
+                    .is_through_outbox = true;
+            }
+        }
+        for (index, placed) in (0..)
+            .zip(&self.topology.targets)
+            .filter(|(_, placed)| placed.is_live)
+        {
+            let source =
+                &self.topology.links[self.topology.routes[placed.route as usize].source as usize];
+            if !source.vitals.is_left_alone() || self.pauses.is_paused(placed.route) {
+                continue;
+            }
+            let has_been_down = (self.reported[placed.link as usize].unusable_since)
+                .is_some_and(|since| now - since >= STALL);
+            if has_been_down
+                || found
+                    .get(&index)
+                    .is_some_and(|target| target.stall.is_some())
+            {
+                let target = found.entry(index).or_insert_with(|| blank(index));
+                (target.is_left_at_source, target.stall) = (true, Some(self.stall_cause(index)));
             }
         }
         for (target, received) in self.outbox.heads(&self.topology) {
@@ -97,11 +149,13 @@ impl Shard {
         found.into_values().collect()
     }
 
-    fn stall_cause(&self, link: usize, target: u32) -> String {
+    fn stall_cause(&self, target: u32) -> String {
+        let target = self.topology.target(target);
+        let link = target.link as usize;
         let name = &self.topology.links[link].plan.name;
         match (
             self.survey_link(link).and_then(|link| link.down),
-            self.outlets[link].trouble(target),
+            self.outlets[link].trouble(target.binding_index),
         ) {
             (Some(cause), _) => format!("{name}: {cause}"),
             (None, Some(cause)) => format!("{name}: {cause}"),

@@ -280,6 +280,8 @@ impl Shard {
             receives,
             is_dry: false,
             held_back: false,
+            gauge: Default::default(),
+            is_fetching: None,
         });
     }
 
@@ -288,7 +290,8 @@ impl Shard {
         if let Some(mut hosted) = self.links[index].take() {
             hosted.link.abort(io);
             self.inlets[index].void();
-            self.outlets[index].interrupt(&mut self.exits, pass);
+            let (outlet, mut sink) = self.outlet(index, pass);
+            outlet.interrupt(&mut sink);
             self.deadline = pass.now.moment;
         }
     }

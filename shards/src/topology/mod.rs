@@ -5,6 +5,7 @@
 
 mod fencing;
 mod placement;
+mod vitals;
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -15,6 +16,7 @@ use shardbridge_core::routing::{Binding, Route};
 use shardbridge_core::time::Moment;
 
 use self::placement::Names;
+pub(crate) use self::vitals::{BindingVitals, LinkVitals, Takers};
 use crate::fence::{Fence, UNFENCED};
 
 /// Where a link lives.
@@ -22,6 +24,20 @@ use crate::fence::{Fence, UNFENCED};
 pub(crate) enum Home {
     Shard(usize),
     EveryShard,
+}
+
+/// When a delivery that keeps its source waiting goes to the outbox instead, from the readiest to the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Spill {
+    /// Its route is `shared_outbox`.
+    AtOnce,
+    /// Its route has left the config, and must not hold up those that stay.
+    WhenLeftBehind,
+    /// Its source cannot wait.
+    WhenLate,
+    /// Its source is a safer place than the disk, so only if it holds up other messages.
+    WhenBlocking,
+    Never,
 }
 
 #[derive(Clone)]
@@ -33,6 +49,11 @@ pub(crate) struct PlacedLink {
     pub routes_by_receiver: Vec<Vec<u32>>,
     /// The most that it may hold unacknowledged.
     pub window: Room,
+    /// Whether its source keeps what is unacknowledged for as long as it takes.
+    pub can_wait: bool,
+    /// Whether some of its messages are sent from other shards.
+    pub sends_elsewhere: bool,
+    pub vitals: Arc<LinkVitals>,
     /// The fence of its session, if that is exclusive.
     pub fence: Option<Arc<Fence>>,
     /// If it only sends, and only for exclusive sources: their fences. A standby need not connect it.
@@ -42,6 +63,11 @@ pub(crate) struct PlacedLink {
 impl PlacedLink {
     pub fn receives(&self) -> bool {
         self.is_live && !self.routes_by_receiver.is_empty()
+    }
+
+    /// The routes of all its receivers.
+    pub fn routes(&self) -> impl Iterator<Item = u32> + Clone {
+        self.routes_by_receiver.iter().flatten().copied()
     }
 
     /// Whether messages can arrive on it, if only to be dead-lettered.
@@ -71,7 +97,9 @@ pub(crate) struct PlacedRoute {
     pub route: Arc<Route>,
     /// The target of each of its bindings.
     pub targets: Arc<[u32]>,
-    /// Whether it has no outbox, and its senders share a shard with its source. Only then can a message that was
+    /// The most messages that it holds unacknowledged.
+    pub unacknowledged_max: usize,
+    /// Whether its senders share a shard with its source. Only then can a message that was
     /// routed on arrival not be overtaken by a later one that went by way of its key's shard.
     pub ends_on_source_shard: bool,
     /// Whether that shard routes fewer keys than the others, as routing is dear and it has all the I/O.
@@ -92,6 +120,9 @@ pub(crate) struct Target {
     pub binding_index: u32,
     /// The binding's, kept here to spare each send a cache miss.
     pub sender: Arc<dyn Sender>,
+    /// Where its deliveries wait, and are stored. On every shard, they go by key.
+    pub home: Home,
+    pub spill: Spill,
     /// Whether its sender has left the config.
     pub is_stranded: bool,
 }
@@ -102,8 +133,13 @@ pub(crate) struct PlacedBinding {
     pub id: Arc<str>,
     /// The live ones or, failing those, the ones that can still send. With none, its backlog waits.
     pub targets: Vec<u32>,
-    /// The most deliveries that one drain has in flight.
+    /// The most deliveries that one drain, or one source that cannot wait, has in its outlet.
     pub max_in_flight: usize,
+    /// The links that feed it under `auto`.
+    pub sources: Vec<u32>,
+    /// The shard that keeps its order, where each has a connection to its target.
+    keeper: Option<usize>,
+    pub vitals: Arc<BindingVitals>,
 }
 
 #[derive(Clone)]
@@ -115,6 +151,9 @@ pub(crate) struct Topology {
     pub bindings: Vec<PlacedBinding>,
     pub fences: Vec<Arc<Fence>>,
     pub records_latency: bool,
+    pub memory_budget_bytes: usize,
+    /// Whether the outboxes end with the process.
+    has_volatile_outbox: bool,
     names: Names,
     shards: Arc<[Waker]>,
 }
@@ -132,6 +171,30 @@ impl Topology {
     #[inline]
     pub fn shard_of(&self, key: u64) -> usize {
         ((u128::from(key) * self.shard_count as u128) >> 64) as usize
+    }
+
+    /// The shard on which a delivery to `target` waits and is stored. Without a key, `here` will do.
+    #[inline]
+    pub fn home_of(&self, target: u32, key: Option<u64>, here: usize) -> usize {
+        match self.target(target).home {
+            Home::Shard(shard) => shard,
+            Home::EveryShard => key.map_or(here, |key| self.shard_of(key)),
+        }
+    }
+
+    /// Whether new messages of `binding` are stored on `shard`, or would be if a route used it.
+    pub fn is_home(&self, binding: u32, shard: usize) -> bool {
+        let targets = &self.bindings[binding as usize].targets;
+        let mut homes = targets.iter().map(|&target| self.target(target).home);
+        targets.is_empty()
+            || homes.any(|home| [Home::EveryShard, Home::Shard(shard)].contains(&home))
+    }
+
+    /// Whether `target` is reachable, and has not ceased to take messages.
+    pub fn is_taking(&self, target: u32) -> bool {
+        let target = self.target(target);
+        self.links[target.link as usize].vitals.is_usable()
+            && !(self.bindings[target.binding_index as usize].vitals).is_stuck()
     }
 
     /// As [`shard_of`](Self::shard_of), with a quarter of a share of the keys for `spared`.

@@ -4,17 +4,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Waker;
 
-use shardbridge_core::plan::{DeliveryMode, Plan, PlannedLink};
+use shardbridge_core::plan::{DeliveryMode, Plan, PlannedLink, StoreLocation};
 use shardbridge_core::ports::Room;
 use shardbridge_core::routing::{Binding, Route};
 
-use super::{Home, PlacedBinding, PlacedLink, PlacedRoute, Target, Topology};
+use super::{Home, PlacedBinding, PlacedLink, PlacedRoute, Spill, Target, Topology};
 
 /// The window of a link without receivers, for the messages of subscriptions that it once had.
 const LEFTOVER_WINDOW: Room = Room {
     messages: 1024,
     bytes: 1 << 20,
 };
+
+/// A source that cannot wait is read as far as MQTT's packet ids go, so that its backlog is here to be seen.
+const WIDE_WINDOW_MESSAGES: usize = u16::MAX as usize;
+/// What a delivery takes in memory beside its bytes, with room to spare.
+const DELIVERY_COST_BYTES: usize = 2 << 10;
 
 /// The slot of everything that has ever been placed.
 #[derive(Clone, Default)]
@@ -46,6 +51,8 @@ impl Topology {
             bindings: Vec::new(),
             fences: Vec::new(),
             records_latency: true,
+            memory_budget_bytes: 0,
+            has_volatile_outbox: false,
             names: Names::default(),
             shards,
         }
@@ -55,6 +62,8 @@ impl Topology {
     pub fn with(&self, plan: &Plan) -> Result<Self, String> {
         let mut next = self.clone();
         next.records_latency = plan.settings.record_latency;
+        next.memory_budget_bytes = plan.settings.memory_budget_bytes;
+        next.has_volatile_outbox = plan.settings.outbox == StoreLocation::Memory;
         next.links.iter_mut().for_each(|link| link.is_live = false);
         next.routes
             .iter_mut()
@@ -77,13 +86,14 @@ impl Topology {
                 .senders
                 .extend(senders.map(|(position, sender)| (&*sender.id, (link, position))));
         }
-        next.place_sources(plan.settings.memory_budget_bytes);
+        next.place_sources();
         for route in &plan.routes {
             next.place_route(route, &endpoints)?;
         }
         for link in &mut next.links {
             link.settle_on(Home::Shard(0));
         }
+        next.widen_windows();
         next.gather_targets(&endpoints);
         next.raise_fences();
         Ok(next)
@@ -100,6 +110,9 @@ impl Topology {
                     id: id.clone(),
                     targets: Vec::new(),
                     max_in_flight: 0,
+                    sources: Vec::new(),
+                    keeper: None,
+                    vitals: Arc::default(),
                 });
                 self.bindings.len() as u32 - 1
             })
@@ -120,13 +133,14 @@ impl Topology {
                 is_live: false,
                 route: route.clone(),
                 targets: Arc::default(),
+                unacknowledged_max: 0,
                 ends_on_source_shard: false,
                 spares_source_shard: false,
                 source: link as u32,
                 fence: None,
             });
         }
-        let target = self.place_target(slot, &Arc::new(binding), link as u32);
+        let target = self.place_target((slot, route), link as u32, &Arc::new(binding), link as u32);
         let placed = &mut self.targets[target as usize];
         placed.is_live = false;
         let binding = &mut self.bindings[placed.binding_index as usize];
@@ -141,18 +155,19 @@ impl Topology {
             .links
             .entry(name)
             .or_insert(self.links.len() as u32);
+        let known = self.links.get(slot as usize);
         let placed = PlacedLink {
             is_live: true,
             plan: plan.clone(),
-            home: self
-                .links
-                .get(slot as usize)
-                .map_or(Home::EveryShard, |known| known.home),
+            home: known.map_or(Home::EveryShard, |known| known.home),
             routes_by_receiver: vec![Vec::new(); plan.receivers.len()],
             window: match plan.connector.holdings() {
                 Some(_) if plan.receivers.is_empty() => LEFTOVER_WINDOW,
                 _ => Room::default(),
             },
+            can_wait: plan.connector.source_can_wait(),
+            sends_elsewhere: false,
+            vitals: known.map(|known| known.vitals.clone()).unwrap_or_default(),
             fence: None,
             feeders: Vec::new(),
         };
@@ -161,7 +176,7 @@ impl Topology {
     }
 
     /// Deals the receiving links round the shards, and shares the memory budget among them.
-    fn place_sources(&mut self, memory_budget_bytes: usize) {
+    fn place_sources(&mut self) {
         let count = self.links.iter().filter(|link| link.receives()).count();
         for (turn, link) in self
             .links
@@ -170,7 +185,7 @@ impl Topology {
             .enumerate()
         {
             link.settle_on(Home::Shard(turn % self.shard_count));
-            link.window.bytes = (memory_budget_bytes / count).max(1);
+            link.window.bytes = (self.memory_budget_bytes / count).max(1);
         }
     }
 
@@ -190,7 +205,7 @@ impl Topology {
         receiving.window.messages += route.policy.max_in_flight;
 
         let source_home = receiving.home;
-        let mut ends_on_source_shard = route.delivery_mode == DeliveryMode::DirectHold;
+        let mut ends_on_source_shard = true;
         let mut targets = Vec::new();
         for binding in &route.bindings {
             let &(link, _) = endpoints
@@ -198,13 +213,16 @@ impl Topology {
                 .get(&*binding.sender_id)
                 .ok_or(&binding.sender_id)?;
             self.links[link as usize].settle_on(source_home);
-            ends_on_source_shard &= self.links[link as usize].home == source_home;
-            targets.push(self.place_target(slot, binding, link));
+            let target = self.place_target((slot, route), source, binding, link);
+            ends_on_source_shard &= self.target(target).home == source_home;
+            targets.push(target);
         }
+        self.links[source as usize].sends_elsewhere |= !ends_on_source_shard;
         let placed = PlacedRoute {
             is_live: true,
             route: route.clone(),
             targets: targets.into(),
+            unacknowledged_max: route.policy.max_in_flight,
             ends_on_source_shard,
             spares_source_shard: ends_on_source_shard && route.has_payload_rules(),
             source,
@@ -214,8 +232,56 @@ impl Topology {
         Ok(())
     }
 
-    fn place_target(&mut self, route: u32, binding: &Arc<Binding>, link: u32) -> u32 {
+    /// Gives the `auto` routes of sources that cannot wait as wide a window as memory allows.
+    fn widen_windows(&mut self) {
+        for link in self
+            .links
+            .iter_mut()
+            .filter(|link| link.receives() && !link.can_wait)
+        {
+            let copies = link
+                .routes_by_receiver
+                .iter()
+                .map(Vec::len)
+                .max()
+                .unwrap_or(1);
+            let affordable = link.window.bytes / DELIVERY_COST_BYTES / copies.max(1);
+            let wide = affordable.min(WIDE_WINDOW_MESSAGES);
+            for &route in link.routes_by_receiver.iter().flatten() {
+                let placed = &mut self.routes[route as usize];
+                if placed.route.delivery_mode == DeliveryMode::Auto {
+                    placed.unacknowledged_max = placed.unacknowledged_max.max(wide);
+                    link.window.messages = link.window.messages.max(wide);
+                }
+            }
+        }
+    }
+
+    fn place_target(
+        &mut self,
+        (route, settings): (u32, &Route),
+        source: u32,
+        binding: &Arc<Binding>,
+        link: u32,
+    ) -> u32 {
         let binding_index = self.intern_binding(&binding.id);
+        let source = &self.links[source as usize];
+        let home = match (self.links[link as usize].home, source.home) {
+            (Home::EveryShard, source_home) if settings.keeps_source_order => {
+                let keeper = &mut self.bindings[binding_index as usize].keeper;
+                Home::Shard(*keeper.get_or_insert(match source_home {
+                    Home::Shard(shard) => shard,
+                    Home::EveryShard => 0,
+                }))
+            }
+            (home, _) => home,
+        };
+        let spill = match settings.delivery_mode {
+            DeliveryMode::SharedOutbox => Spill::AtOnce,
+            DeliveryMode::Auto if !source.can_wait => Spill::WhenLate,
+            DeliveryMode::Auto if !self.has_volatile_outbox => Spill::WhenBlocking,
+            DeliveryMode::Auto | DeliveryMode::DirectHold => Spill::Never,
+        };
         let name = (route, binding_index, link, binding.sender_id.clone());
         let slot = *self
             .names
@@ -229,6 +295,8 @@ impl Topology {
             link,
             binding_index,
             sender: binding.sender().clone(),
+            home,
+            spill,
             is_stranded: false,
         };
         put(&mut self.targets, slot, target);
@@ -243,6 +311,9 @@ impl Topology {
                 .get(&*target.binding.sender_id)
                 .filter(|(link, _)| *link == target.link);
             target.is_stranded = found.is_none();
+            if !self.has_volatile_outbox {
+                target.spill = target.spill.min(Spill::WhenLeftBehind);
+            }
             if let Some(&(link, position)) = found {
                 target.sender = self.links[link as usize].plan.senders[position]
                     .sender
@@ -250,7 +321,7 @@ impl Topology {
             }
         }
         for binding in &mut self.bindings {
-            (binding.targets, binding.max_in_flight) = (Vec::new(), 0);
+            (binding.targets, binding.sources, binding.max_in_flight) = Default::default();
         }
         for is_live in [true, false] {
             for (slot, target) in self
@@ -262,8 +333,14 @@ impl Topology {
                 let binding = &mut self.bindings[target.binding_index as usize];
                 if is_live || (binding.targets.is_empty() && !target.is_stranded) {
                     binding.targets.push(slot as u32);
-                    let policy = &self.routes[target.route as usize].route.policy;
-                    binding.max_in_flight = binding.max_in_flight.max(policy.max_in_flight);
+                    let placed = &self.routes[target.route as usize];
+                    binding.max_in_flight =
+                        (binding.max_in_flight).max(placed.route.policy.max_in_flight);
+                    if matches!(target.spill, Spill::WhenLate | Spill::WhenBlocking)
+                        && !binding.sources.contains(&placed.source)
+                    {
+                        binding.sources.push(placed.source);
+                    }
                 }
             }
         }

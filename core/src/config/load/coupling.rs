@@ -75,7 +75,7 @@ pub(super) fn warn<'a>(
                 false => ("it stops", "each route its own source connection"),
             };
             entry.warn(format!(
-                "{stopped} whenever {} is down, as route \"{holder}\" then holds up {source}, which both read from; give {parted}, or give \"{holder}\" `delivery_mode: shared_outbox`",
+                "{stopped} whenever {} is down, as route \"{holder}\" then holds up {source}, which both read from; give {parted}, or remove the `delivery_mode` of \"{holder}\"",
                 links[*target].name
             ));
         }

@@ -14,12 +14,12 @@ pub const POLICY_KEYS: &[Key] = &[
     Key::new(
         "max_in_flight",
         Shape::Integer,
-        "The most messages held unacknowledged; 1024 by default.",
+        "The most messages under way to a target; 1024 by default.",
     ),
     Key::new(
         "max_replay_attempts",
         Shape::Integer,
-        "How many refusals end a message's delivery; 5 by default.",
+        "How many refusals, while the target takes other messages, end a message's delivery; 5 by default.",
     ),
     Key::new(
         "backoff",

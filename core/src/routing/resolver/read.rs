@@ -151,7 +151,7 @@ impl Reader<'_> {
         if matches!(kind, Kind::All | Kind::AllMatching) && !fans_out {
             name.error(format!(
                 "a resolver of type {} selects several bindings, which needs `dispatch_mode: \
-                 fan_out` and `delivery_mode: shared_outbox`",
+                 fan_out`",
                 name.shown()
             ));
         }

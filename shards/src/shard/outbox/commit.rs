@@ -38,8 +38,6 @@ const RETRY: Backoff = Backoff {
 /// What a shard has to write to one file.
 #[derive(Default)]
 pub(super) struct Journal {
-    /// Its generation's place in the order of draining.
-    pub age: usize,
     done: Vec<Done>,
     deletion_due: Option<Moment>,
     /// Of a commit that failed, to be written again as they are.
@@ -50,15 +48,6 @@ pub(super) struct Journal {
     /// Whether the next commit has only deletions, which on a full disk are what makes room.
     deletes_first: bool,
     retry_at: Moment,
-}
-
-impl Journal {
-    pub fn of_age(age: usize) -> Self {
-        Self {
-            age,
-            ..Self::default()
-        }
-    }
 }
 
 impl Outbox {

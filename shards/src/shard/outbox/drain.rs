@@ -9,12 +9,13 @@ use shardbridge_core::time::Moment;
 use smallvec::SmallVec;
 
 use super::progress::Progress;
+use super::twins::Twins;
 use crate::fence::UNFENCED;
-use crate::metrics::RouteMetrics;
 use crate::shard::Pass;
+use crate::shard::exits::Exits;
 use crate::store::outbox::Part;
 use crate::topology::Topology;
-use crate::work::{Delivery, Message, Origin, Waiter};
+use crate::work::{Delivery, Ending, Message, Origin, Waiter};
 
 /// A part that is being handed out.
 struct Current {
@@ -25,9 +26,26 @@ struct Current {
     targets: SmallVec<[u32; 2]>,
 }
 
+/// What a drain hands its records to.
+pub(super) struct Handout<'a> {
+    pub shard: u16,
+    /// The age of the drains that nobody waits for.
+    pub youngest: u32,
+    pub progress: &'a mut Progress,
+    pub twins: &'a mut Twins,
+    pub exits: &'a mut Exits,
+    pub out: &'a mut Vec<Delivery>,
+}
+
 pub(super) struct Drain {
     pub file: usize,
     pub binding: u32,
+    /// Its place in the order of its binding's drains, and whether all before it are through.
+    pub age: u32,
+    pub is_oldest: bool,
+    /// How many records it has been given, committed or not, and how many it has handed out. Twins do not count.
+    pub taken: u64,
+    pub handed_out: u64,
     queue: VecDeque<Part>,
     current: Option<Current>,
     /// The last segment that has been queued, and the last that has been committed.
@@ -45,14 +63,18 @@ pub(super) struct Drain {
 }
 
 impl Drain {
-    pub fn new(file: usize, binding: u32, newest: Option<u64>) -> Self {
+    pub fn new(file: usize, binding: u32, age: u32) -> Self {
         Self {
             file,
             binding,
+            age,
+            is_oldest: false,
+            taken: 0,
+            handed_out: 0,
             queue: VecDeque::new(),
             current: None,
             queued_through: None,
-            newest,
+            newest: None,
             inherited_through: None,
             read_at: Moment::default(),
             held_bytes: 0,
@@ -68,6 +90,14 @@ impl Drain {
     /// Whether it has more to hand out, now or after a read.
     pub fn has_more(&self) -> bool {
         self.current.is_some() || !self.queue.is_empty() || self.is_behind()
+    }
+
+    /// What it holds in memory, except for deliveries that are set aside.
+    pub fn flowing_bytes(&self, topology: &Topology) -> usize {
+        let aside_bytes = topology.bindings[self.binding as usize]
+            .vitals
+            .aside_bytes();
+        self.held_bytes.saturating_sub(aside_bytes)
     }
 
     /// The part that the next delivery comes from, if that is in memory.
@@ -91,26 +121,29 @@ impl Drain {
         }
     }
 
-    /// Hands out deliveries until its window is full. `own_index` and `shard` say where it lives.
+    /// Hands out deliveries until its window is full. Unless it `may_send`, it only gets past twins.
     pub fn release(
         &mut self,
         own_index: u32,
-        shard: u16,
-        progress: &mut Progress,
-        out: &mut Vec<Delivery>,
-        metrics: &mut [RouteMetrics],
+        may_send: bool,
+        to: &mut Handout<'_>,
         pass: Pass<'_>,
     ) {
         let binding = &pass.topology.bindings[self.binding as usize];
-        // A binding without targets has no window.
-        while self.in_flight < binding.max_in_flight {
+        let window = binding.max_in_flight + binding.vitals.aside();
+        while !binding.targets.is_empty()
+            && ((may_send && self.in_flight < window)
+                || (to.twins.awaits_any() && self.has_twin_next(to.twins)))
+        {
             let current = match &mut self.current {
                 Some(current) => current,
                 None => {
                     let Some(part) = self.queue.pop_front() else {
                         return;
                     };
-                    let index = progress.open(own_index, part.segment(), part.remaining());
+                    let index = to
+                        .progress
+                        .open(own_index, part.segment(), part.remaining());
                     let targets = targets_of(&part, self.binding, pass.topology);
                     self.current.insert(Current {
                         part,
@@ -120,47 +153,66 @@ impl Drain {
                 }
             };
             let segment_bytes = current.part.segment_bytes();
-            let share_of_segment = progress.size(current.index);
+            let share_of_segment = to.progress.size(current.index);
             let Some(mut stored) = current.part.next() else {
                 self.held_bytes -= segment_bytes;
                 self.current = None;
                 continue;
             };
-            // A few messages must not keep a segment of other bindings' messages in memory.
-            if share_of_segment * stored.bytes as usize * 4 < segment_bytes {
-                stored.envelope.detach();
-            }
             self.in_flight += 1;
             self.held_bytes += stored.bytes as usize;
+            let is_twin =
+                to.twins.awaits_any() && to.twins.awaits(self.binding, stored.stamp.serial);
             let waiter = Waiter::Outbox {
                 part: current.index,
                 record: stored.record,
                 size_bytes: stored.bytes as u32,
+                awaited_age: (self.age < to.youngest).then_some(self.age),
             };
-            let message = Message {
-                envelope: stored.envelope,
-                origin: Origin { shard, waiter },
-                key: stored.stamp.key,
-                serial: stored.stamp.serial,
-                token: UNFENCED,
-                received: Moment::from_nanos(stored.stamp.received_unix_ns),
+            let origin = Origin {
+                shard: to.shard,
+                waiter,
             };
-            let target = current.targets[stored.route as usize];
-            if Some(current.part.segment()) <= self.inherited_through {
-                metrics[pass.topology.target(target).route as usize]
-                    .counts
-                    .resumed += 1;
+            if is_twin {
+                if let Some(record) = to.twins.join(self.binding, stored.stamp.serial, origin) {
+                    to.exits.handoff.complete(record, Ending::Safe);
+                }
+            } else {
+                // A few messages must not keep a segment of other bindings' messages in memory.
+                if share_of_segment * stored.bytes as usize * 4 < segment_bytes {
+                    stored.envelope.detach();
+                }
+                let message = Message {
+                    envelope: stored.envelope,
+                    origin,
+                    key: stored.stamp.key,
+                    serial: stored.stamp.serial,
+                    token: UNFENCED,
+                    received: Moment::from_nanos(stored.stamp.received_unix_ns),
+                };
+                let target = current.targets[stored.route as usize];
+                if Some(current.part.segment()) <= self.inherited_through {
+                    let route = pass.topology.target(target).route;
+                    to.exits.metrics[route as usize].counts.resumed += 1;
+                }
+                self.handed_out += 1;
+                to.out.push(Delivery {
+                    message,
+                    target,
+                    address: stored.address,
+                });
             }
-            out.push(Delivery {
-                message,
-                target,
-                address: stored.address,
-            });
             if current.part.remaining() == 0 {
                 self.held_bytes -= segment_bytes;
                 self.current = None;
             }
         }
+    }
+
+    #[cold]
+    fn has_twin_next(&self, twins: &Twins) -> bool {
+        let next = self.next_part().and_then(|part| part.clone().next());
+        next.is_some_and(|stored| twins.awaits(self.binding, stored.stamp.serial))
     }
 }
 

@@ -1,17 +1,16 @@
 //! Intake: routed messages are encoded into segments, or wait while a quota is full.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
-use shardbridge_core::routing::Dispatch;
+use shardbridge_core::routing::Address;
 use shardbridge_core::time::Moment;
 
+use crate::handoff::Handoff;
 use crate::quota::Account;
 use crate::shard::Pass;
-use crate::shard::exits::Exits;
 use crate::store::outbox::{self, Destination, Segment, SegmentBuilder, Stamp};
-use crate::work::{Message, Origin, Parcel};
+use crate::work::{Ending, Message, Origin, Parcel};
 
 const FULL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -20,23 +19,24 @@ const FULL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 pub(super) struct Staged {
     pub origin: Origin,
     pub route: u32,
-    pub deliveries: u32,
     pub since: Moment,
     pub serial: u64,
     pub token: u64,
 }
 
-struct HeldBack {
-    parcel: Parcel,
-    /// What its dispatches are positions in. A reload may give the route others.
-    targets: Arc<[u32]>,
+/// The targets of a message, each with its address.
+pub(in crate::shard) trait Destinations<'a>:
+    Iterator<Item = (u32, &'a Address)> + Clone
+{
 }
+
+impl<'a, T: Iterator<Item = (u32, &'a Address)> + Clone> Destinations<'a> for T {}
 
 pub(super) struct Intake {
     builder: SegmentBuilder,
     staged: Vec<Staged>,
     /// By route: a message that a quota keeps out, and all behind it, so that none overtakes it.
-    held_back: BTreeMap<u32, VecDeque<HeldBack>>,
+    held_back: BTreeMap<u32, VecDeque<Parcel>>,
     next_log: Moment,
 }
 
@@ -60,31 +60,24 @@ impl Intake {
 
     /// Takes all of a message's deliveries, which commit together.
     #[inline]
-    pub fn accept(
+    pub fn accept<'a>(
         &mut self,
-        message: Message,
+        message: &Message,
         route: u32,
-        dispatches: &[Dispatch],
+        destinations: impl Destinations<'a>,
         account: &mut Account,
         pass: Pass<'_>,
     ) {
-        let targets = &pass.topology.routes[route as usize].targets;
         if self.held_back.contains_key(&route)
-            || self
-                .stage(&message, route, dispatches, targets, account, pass)
-                .is_err()
+            || (self.stage(message, route, destinations.clone(), account, pass)).is_err()
         {
-            self.held_back
-                .entry(route)
-                .or_default()
-                .push_back(HeldBack {
-                    parcel: Parcel {
-                        message,
-                        route,
-                        dispatches: dispatches.into(),
-                    },
-                    targets: targets.clone(),
-                });
+            self.held_back.entry(route).or_default().push_back(Parcel {
+                message: message.copy_for(message.origin),
+                route,
+                destinations: destinations
+                    .map(|(target, address)| (target, address.clone()))
+                    .collect(),
+            });
         }
     }
 
@@ -96,15 +89,10 @@ impl Intake {
         account.await_room();
         let mut held_back = std::mem::take(&mut self.held_back);
         held_back.retain(|&route, parcels| {
-            while let Some(HeldBack { parcel, targets }) = parcels.front() {
-                if let Err(target) = self.stage(
-                    &parcel.message,
-                    route,
-                    &parcel.dispatches,
-                    targets,
-                    account,
-                    pass,
-                ) {
+            while let Some(parcel) = parcels.front() {
+                if let Err(target) =
+                    self.stage(&parcel.message, route, parcel.destinations(), account, pass)
+                {
                     self.log_full(target, pass);
                     return true;
                 }
@@ -115,16 +103,26 @@ impl Intake {
         self.held_back = held_back;
     }
 
-    /// Gives up the messages whose lease has ended, before a commit can take them.
-    pub fn abandon_lapsed(&mut self, account: &mut Account, exits: &mut Exits, pass: Pass<'_>) {
+    /// Gives up the messages whose lease has ended, before a commit can take them. Returns the target and the serial
+    /// of each of their deliveries.
+    pub fn abandon_lapsed(
+        &mut self,
+        account: &mut Account,
+        handoff: &mut Handoff,
+        pass: Pass<'_>,
+    ) -> Vec<(u32, u64)> {
         let (topology, now) = (pass.topology, pass.now.moment);
+        let mut abandoned = Vec::new();
         for parcels in self.held_back.values_mut() {
-            while let Some(HeldBack { parcel, .. }) =
-                parcels.pop_front_if(|HeldBack { parcel, .. }| {
-                    topology.has_lapsed(parcel.route, parcel.message.token, now)
-                })
+            while let Some(parcel) = parcels
+                .pop_front_if(|parcel| topology.has_lapsed(parcel.route, parcel.message.token, now))
             {
-                exits.abandon(parcel.route, parcel.message.origin, parcel.dispatches.len());
+                handoff.complete(parcel.message.origin, Ending::Abandoned);
+                abandoned.extend(
+                    parcel
+                        .destinations()
+                        .map(|(target, _)| (target, parcel.message.serial)),
+                );
             }
         }
         let mut lapsed = BTreeSet::new();
@@ -132,30 +130,43 @@ impl Intake {
             topology.has_lapsed(staged.route, staged.token, now)
         }) {
             lapsed.insert(staged.serial);
-            exits.abandon(staged.route, staged.origin, staged.deliveries as usize);
+            handoff.complete(staged.origin, Ending::Abandoned);
         }
         if lapsed.is_empty() {
-            return;
+            return abandoned;
         }
         // They are already encoded among the others, so those are encoded again.
         for (target, mut part) in self.builder.take().iter().flat_map(Segment::parts) {
             let binding = topology.target(target).binding_index;
             while let Some(stored) = part.next() {
+                let route = &part.routes()[stored.route as usize];
+                let own = topology.target_for(binding, route);
+                // The builder knows a target by the names that it first came with.
+                let own =
+                    own.filter(|&own| topology.route(topology.target(own).route).id == **route);
+                let target = own.unwrap_or(target);
                 if lapsed.contains(&stored.stamp.serial) {
-                    account.refund(binding, usize::MAX, 1, stored.bytes);
+                    account.refund(binding, 1, stored.bytes);
+                    abandoned.push((target, stored.stamp.serial));
                     continue;
                 }
-                let route = &part.routes()[stored.route as usize];
                 let destination = Destination {
-                    target: topology.target_for(binding, route).unwrap_or(target),
+                    target,
                     route,
                     binding: &topology.bindings[binding as usize].id,
                     address: &stored.address,
                 };
                 self.builder
                     .push(stored.stamp, &stored.envelope, [destination].into_iter());
+                // Its record has another size than the frame that it came in, and that is what will be refunded.
+                account.recharge(
+                    binding,
+                    stored.bytes,
+                    outbox::delivery_bytes(&stored.envelope),
+                );
             }
         }
+        abandoned
     }
 
     /// Gives what has gathered for the next commit, in exchange for the empty `staged`.
@@ -166,12 +177,11 @@ impl Intake {
 
     /// The error is a target whose quota is full.
     #[inline]
-    fn stage(
+    fn stage<'a>(
         &mut self,
         message: &Message,
         route: u32,
-        dispatches: &[Dispatch],
-        targets: &[u32],
+        destinations: impl Destinations<'a>,
         account: &mut Account,
         pass: Pass<'_>,
     ) -> Result<(), u32> {
@@ -180,9 +190,7 @@ impl Intake {
             &placed.route.policy,
             outbox::delivery_bytes(&message.envelope),
         );
-        let targets = dispatches
-            .iter()
-            .map(|dispatch| targets[dispatch.binding as usize]);
+        let targets = destinations.clone().map(|(target, _)| target);
         let binding_of = |target| pass.topology.target(target).binding_index;
         if let Some(full) = targets
             .clone()
@@ -194,14 +202,12 @@ impl Intake {
             .clone()
             .for_each(|target| account.charge(binding_of(target), size_bytes, policy));
 
-        let destinations = targets
-            .zip(dispatches)
-            .map(|(target, dispatch)| Destination {
-                target,
-                route: &placed.route.id,
-                binding: &pass.topology.target(target).binding.id,
-                address: &dispatch.address,
-            });
+        let destinations = destinations.map(|(target, address)| Destination {
+            target,
+            route: &placed.route.id,
+            binding: &pass.topology.target(target).binding.id,
+            address,
+        });
         let stamp = Stamp {
             serial: message.serial,
             key: message.key,
@@ -211,7 +217,6 @@ impl Intake {
         self.staged.push(Staged {
             origin: message.origin,
             route,
-            deliveries: dispatches.len() as u32,
             since: pass.now.moment,
             serial: message.serial,
             token: message.token,

@@ -1,4 +1,4 @@
-//! `shared_outbox`: a message is acknowledged once it is on disk, and delivered from there.
+//! The outbox: a message is acknowledged once it is on disk, and delivered from there.
 //!
 //! [`intake`] encodes it, [`commit`] has it synced, a [`drain`] for each of its bindings hands it
 //! to an outlet, and [`progress`] says when it may be deleted.
@@ -8,25 +8,26 @@ mod drain;
 mod intake;
 mod progress;
 mod survey;
+mod twins;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use shardbridge_core::routing::Dispatch;
 use shardbridge_core::time::Moment;
 
 use self::commit::{CURRENT, Journal};
-use self::drain::Drain;
-use self::intake::{Intake, Staged};
+use self::drain::{Drain, Handout};
+use self::intake::{Destinations, Intake, Staged};
 use self::progress::Progress;
+use self::twins::Twins;
 use super::Pass;
 use super::exits::Exits;
-use crate::metrics::RouteMetrics;
+use super::pauses::Pauses;
 use crate::quota::{Account, Quotas};
 use crate::store::StoreError;
 use crate::store::outbox::{Page, Segment, SegmentBuilder};
 use crate::topology::Topology;
-use crate::work::{Delivery, Message};
+use crate::work::{Delivery, Message, Origin, Waiter};
 use crate::writer::{Read, Task, Writer};
 
 /// What a drain may hold in memory while its shard has room, and what it may hold regardless.
@@ -41,22 +42,28 @@ const STOP_PATIENCE: Duration = Duration::from_secs(1);
 pub(crate) struct OutboxSetup {
     pub quotas: Arc<Quotas>,
     pub builder: SegmentBuilder,
-    /// Its own file, and then those that it adopts.
-    pub files: Vec<FileSetup>,
+    /// What is in its own file, and then in each of those that it adopts.
+    pub files: Vec<Vec<FoundBacklog>>,
     pub memory_bytes_max: usize,
     /// Whether the files end with the process.
     pub is_volatile: bool,
 }
 
-pub(crate) struct FileSetup {
-    /// Its generation's place in the order of draining.
-    pub age: usize,
-    /// Each binding that has messages in it, with the last segment of those.
-    pub backlogs: Vec<(u32, u64)>,
+/// What one binding has in one file.
+pub(crate) struct FoundBacklog {
+    pub binding: u32,
+    /// Its place in the order of the binding's files.
+    pub age: u32,
+    pub messages: u64,
+    pub newest_segment: u64,
 }
 
 pub(super) struct Outbox {
+    shard: u16,
     intake: Intake,
+    /// How many messages the intake has been given.
+    intake_count: u64,
+    twins: Twins,
     /// The messages of the commit under way.
     committing: Vec<Staged>,
     journals: Vec<Journal>,
@@ -77,15 +84,14 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(setup: OutboxSetup, topology: &Topology) -> Self {
+    pub fn new(setup: OutboxSetup, shard: usize, topology: &Topology) -> Self {
         let mut outbox = Self {
+            shard: shard as u16,
+            intake_count: 0,
+            twins: Twins::default(),
             intake: Intake::new(setup.builder),
             committing: Vec::new(),
-            journals: setup
-                .files
-                .iter()
-                .map(|file| Journal::of_age(file.age))
-                .collect(),
+            journals: setup.files.iter().map(|_| Journal::default()).collect(),
             drains: Vec::new(),
             own_drains: Vec::new(),
             listed: Vec::new(),
@@ -101,17 +107,17 @@ impl Outbox {
         };
         outbox.adopt(setup.quotas, topology);
         for (file, found) in setup.files.iter().enumerate() {
-            for &(binding, newest) in &found.backlogs {
-                let index = if file == CURRENT {
-                    binding as usize
-                } else {
-                    outbox.drains.len()
-                };
+            for backlog in found {
+                let mut index = backlog.binding as usize;
                 if file != CURRENT {
-                    outbox.drains.push(Drain::new(file, binding, None));
+                    index = outbox.drains.len();
+                    outbox
+                        .drains
+                        .push(Drain::new(file, backlog.binding, backlog.age));
                 }
-                outbox.drains[index].newest = Some(newest);
-                outbox.drains[index].inherited_through = Some(newest);
+                let (drain, newest) = (&mut outbox.drains[index], Some(backlog.newest_segment));
+                (drain.newest, drain.inherited_through, drain.taken) =
+                    (newest, newest, backlog.messages);
                 outbox.list(index as u32);
             }
         }
@@ -120,27 +126,113 @@ impl Outbox {
 
     /// Follows the bindings of `topology`.
     pub fn adopt(&mut self, quotas: Arc<Quotas>, topology: &Topology) {
+        let youngest = quotas.youngest();
         self.account.adopt(quotas);
-        self.drains
-            .iter_mut()
-            .for_each(|drain| drain.retarget(topology));
         for binding in self.own_drains.len()..topology.bindings.len() {
             self.own_drains.push(self.drains.len() as u32);
-            self.drains.push(Drain::new(CURRENT, binding as u32, None));
+            self.drains
+                .push(Drain::new(CURRENT, binding as u32, youngest));
+        }
+        for drain in &mut self.drains {
+            drain.retarget(topology);
+            drain.is_oldest = false;
+            // What stays behind when a binding moves to another shard goes ahead of what is stored there.
+            let age = youngest - u32::from(!topology.is_home(drain.binding, self.shard.into()));
+            if drain.file == CURRENT && drain.age != age {
+                let left = drain.taken - drain.handed_out;
+                self.account.pass_older(drain.binding, drain.age, left);
+                self.account.quotas().await_older(drain.binding, age, left);
+                drain.age = age;
+            }
         }
     }
 
     /// Takes a routed message.
     #[inline]
-    pub fn accept(
+    pub fn accept<'a>(
         &mut self,
-        message: Message,
+        message: &Message,
         route: u32,
-        dispatches: &[Dispatch],
+        destinations: impl Destinations<'a>,
         pass: Pass<'_>,
     ) {
+        for (target, _) in destinations.clone() {
+            let binding = pass.topology.target(target).binding_index;
+            let drain = &mut self.drains[self.own_drains[binding as usize] as usize];
+            drain.taken += 1;
+            if drain.age < self.account.quotas().youngest() {
+                self.account.quotas().await_older(binding, drain.age, 1);
+            }
+        }
+        self.intake_count += 1;
         self.intake
-            .accept(message, route, dispatches, &mut self.account, pass);
+            .accept(message, route, destinations, &mut self.account, pass);
+    }
+
+    /// Takes a delivery that was on the direct path.
+    #[inline]
+    pub fn accept_delivery(&mut self, delivery: &Delivery, pass: Pass<'_>) {
+        let route = pass.topology.target(delivery.target).route;
+        let destinations = std::iter::once((delivery.target, &delivery.address));
+        self.accept(&delivery.message, route, destinations, pass);
+    }
+
+    /// Stores a copy of a delivery that stays in its outlet. Its source then waits for the commit instead.
+    pub fn twin(&mut self, delivery: &mut Delivery, pass: Pass<'_>) {
+        let (target, message) = (pass.topology.target(delivery.target), &mut delivery.message);
+        message.strip_fence();
+        let destinations = std::iter::once((delivery.target, &delivery.address));
+        self.intake_count += 1;
+        self.intake
+            .accept(message, target.route, destinations, &mut self.account, pass);
+        let slot = self.twins.open(target.binding_index, message.serial);
+        message.origin = Origin {
+            shard: self.shard,
+            waiter: Waiter::Twin { slot },
+        };
+        // The source's window no longer bounds the receive buffers that it keeps.
+        message.envelope.detach();
+    }
+
+    /// Notes that the delivery of a twin has ended. Returns its record, if that is done now.
+    pub fn end_twin(&mut self, slot: u32) -> Option<Origin> {
+        self.twins.end(slot)
+    }
+
+    /// Changes whenever it takes a message.
+    pub fn intake_count(&self) -> u64 {
+        self.intake_count
+    }
+
+    /// How many records of `binding` it has taken so far, which a later delivery must not overtake.
+    pub fn taken(&self, binding: u32) -> u64 {
+        self.own_drain(binding).taken
+    }
+
+    /// Whether so many records of `binding`, and all in older files, have gone to their outlet.
+    #[inline]
+    pub fn has_handed_out(&self, binding: u32, count: u64) -> bool {
+        let drain = self.own_drain(binding);
+        drain.handed_out >= count.min(drain.taken)
+            && (drain.is_oldest || self.account.is_oldest(binding, drain.age))
+    }
+
+    /// Whether a new delivery of `binding` would overtake nothing in any outbox.
+    #[inline(always)]
+    pub fn is_clear(&mut self, binding: u32) -> bool {
+        let drain = &mut self.drains[self.own_drains[binding as usize] as usize];
+        drain.is_oldest = drain.is_oldest || self.account.is_oldest(binding, drain.age);
+        drain.is_oldest && drain.handed_out == drain.taken
+    }
+
+    /// Whether `binding` has handed out all that is committed.
+    pub fn is_caught_up(&self, binding: u32) -> bool {
+        !self.own_drain(binding).has_more() && self.has_handed_out(binding, 0)
+    }
+
+    #[inline]
+    fn own_drain(&self, binding: u32) -> &Drain {
+        &self.drains[self.own_drains[binding as usize] as usize]
     }
 
     /// Notes that a delivery is safe elsewhere: at its target, or in the dead-letter queue.
@@ -151,12 +243,7 @@ impl Outbox {
         drain.in_flight -= 1;
         drain.held_bytes -= size_bytes as usize;
         self.held_bytes -= size_bytes as usize;
-        self.account.refund(
-            drain.binding,
-            self.journals[drain.file].age,
-            1,
-            size_bytes.into(),
-        );
+        self.account.refund(drain.binding, 1, size_bytes.into());
         self.schedule_upkeep(pass.now.moment);
         if let Some(end) = &mut self.patience_ends {
             *end = pass.now.moment + STOP_PATIENCE;
@@ -169,32 +256,27 @@ impl Outbox {
     /// Appends to `out` the deliveries that the drains have room for.
     pub fn release(
         &mut self,
-        shard: u16,
-        paused: &[bool],
+        pauses: &Pauses,
         out: &mut Vec<Delivery>,
-        metrics: &mut [RouteMetrics],
+        exits: &mut Exits,
         pass: Pass<'_>,
     ) {
-        if self.is_settled {
-            return;
-        }
+        let mut to = Handout {
+            shard: self.shard,
+            youngest: self.account.quotas().youngest(),
+            progress: &mut self.progress,
+            twins: &mut self.twins,
+            exits,
+            out,
+        };
         for &index in &self.listed {
             let drain = &mut self.drains[index as usize];
-            // A binding's routes share one order, so it rests only when all of them do.
-            let mut targets = pass.topology.bindings[drain.binding as usize]
-                .targets
-                .iter();
-            let is_paused =
-                targets.all(|&target| paused[pass.topology.target(target).route as usize]);
-            if !is_paused
-                && self
-                    .account
-                    .is_oldest(drain.binding, self.journals[drain.file].age)
-            {
-                self.held_bytes -= drain.held_bytes;
-                drain.release(index, shard, &mut self.progress, out, metrics, pass);
-                self.held_bytes += drain.held_bytes;
-            }
+            let may_send = !self.is_settled
+                && !pauses.is_resting(drain.binding)
+                && self.account.is_oldest(drain.binding, drain.age);
+            self.held_bytes -= drain.held_bytes;
+            drain.release(index, may_send, &mut to, pass);
+            self.held_bytes += drain.held_bytes;
         }
     }
 
@@ -207,9 +289,26 @@ impl Outbox {
     ) -> Moment {
         self.intake.retry_held_back(&mut self.account, pass);
         if !pass.topology.fences.is_empty() && self.can_commit() {
-            self.intake.abandon_lapsed(&mut self.account, exits, pass);
+            self.abandon_lapsed(exits, pass);
         }
         self.commit(writer, pass)
+    }
+
+    fn abandon_lapsed(&mut self, exits: &mut Exits, pass: Pass<'_>) {
+        for (target, serial) in
+            self.intake
+                .abandon_lapsed(&mut self.account, &mut exits.handoff, pass)
+        {
+            let target = pass.topology.target(target);
+            // The delivery of a twin goes on, and is counted when it ends.
+            if !self.twins.give_up(target.binding_index, serial) {
+                let drain =
+                    &mut self.drains[self.own_drains[target.binding_index as usize] as usize];
+                drain.taken -= 1;
+                self.account.pass_older(drain.binding, drain.age, 1);
+                exits.metrics[target.route as usize].counts.abandoned += 1;
+            }
+        }
     }
 
     /// Starts the reads that are due. Returns when to ask again.
@@ -238,12 +337,11 @@ impl Outbox {
                 damaged.messages,
                 damaged.error
             );
-            self.account.refund(
-                drain.binding,
-                self.journals[drain.file].age,
-                damaged.messages,
-                damaged.bytes,
-            );
+            self.account
+                .refund(drain.binding, damaged.messages, damaged.bytes);
+            let skipped = damaged.messages.min(drain.taken - drain.handed_out);
+            drain.handed_out += skipped;
+            self.account.pass_older(drain.binding, drain.age, skipped);
         }
         for part in page.parts {
             self.held_bytes += part.segment_bytes();
@@ -273,7 +371,8 @@ impl Outbox {
             let index = self.own_drains[pass.topology.target(target).binding_index as usize];
             let drain = &mut self.drains[index as usize];
             let keeps_up = !drain.is_behind()
-                && drain.held_bytes < allowance(self.held_bytes, self.memory_bytes_max);
+                && drain.flowing_bytes(pass.topology)
+                    < allowance(self.held_bytes, self.memory_bytes_max);
             drain.newest = Some(part.segment());
             if keeps_up {
                 self.held_bytes += part.segment_bytes();
@@ -293,15 +392,11 @@ impl Outbox {
                 && !pass.topology.bindings[drain.binding as usize]
                     .targets
                     .is_empty()
-                && drain.held_bytes < allowed_bytes / 2
+                && drain.flowing_bytes(pass.topology) < allowed_bytes / 2
                 && self.patience_ends.is_none();
             if wants_more && drain.read_at > pass.now.moment {
                 deadline = deadline.min(drain.read_at);
-            } else if wants_more
-                && self
-                    .account
-                    .is_oldest(drain.binding, self.journals[drain.file].age)
-            {
+            } else if wants_more && self.account.is_oldest(drain.binding, drain.age) {
                 let read = Read {
                     file: drain.file,
                     drain: index,

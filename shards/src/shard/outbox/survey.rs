@@ -22,6 +22,15 @@ impl Outbox {
         full.chain(unwritten)
     }
 
+    /// The bindings that have records in its files.
+    pub fn backlogged(&self) -> impl Iterator<Item = u32> {
+        let drains = self
+            .drains
+            .iter()
+            .filter(|drain| drain.has_more() || drain.in_flight > 0);
+        drains.map(|drain| drain.binding)
+    }
+
     /// For each drain with messages in memory: a target of its binding, and when the next was received.
     pub fn heads(&self, topology: &Topology) -> impl Iterator<Item = (u32, Moment)> {
         self.listed.iter().filter_map(|&index| {

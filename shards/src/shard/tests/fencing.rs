@@ -107,3 +107,29 @@ fn a_release_settles_what_was_received_before_the_fence_is_vacated() {
     rig.run(NOW);
     assert_eq!(rig.wire().tokens.last(), Some(&Some(9)));
 }
+
+/// The messages that stayed in a commit were encoded anew, at another size than they had been charged for.
+#[test]
+fn the_quota_is_exact_after_a_lapse() {
+    let text = "sessions: [{id: s, transport: scripted, session_mode: exclusive}, {id: t, transport: scripted}]
+receivers: [{id: in, session_id: s}, {id: other, session_id: t}]
+senders: [{id: out, session_id: t}]
+bindings: [{id: b, sender_id: out, address: out}]
+routes: [{id: r, receiver_id: in, bindings: [b], delivery_mode: shared_outbox},
+         {id: q, receiver_id: other, bindings: [b], delivery_mode: shared_outbox}]";
+    let mut rig = Rig::of(Default::default(), 1, text);
+    rig.topology.fences[0].grant(7, rig.now() + LEASE);
+    rig.disk_is_full.store(true, Relaxed);
+    // The first commit fails, and messages of both sources gather behind it.
+    for count in [1, 4] {
+        rig.publish(count, 1);
+        let unfenced = rig.wire().incoming.split_off(count as usize / 2);
+        rig.wire_of("t").incoming.extend(unfenced);
+        rig.run(NOW);
+    }
+    rig.disk_is_full.store(false, Relaxed);
+    rig.run(LEASE);
+
+    assert_eq!(rig.serve("t", LEASE, |_| Outcome::Accepted), [0, 3, 4]);
+    assert_eq!(rig.in_outbox(), (0, 0));
+}

@@ -1,5 +1,7 @@
 //! The promises of the engine, under schedules that real threads would seldom produce.
 
+mod auto;
+mod blame;
 mod fencing;
 mod observation;
 mod outbox;
@@ -12,10 +14,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use shardbridge_core::ports::Outcome;
+use shardbridge_core::reason::{Reason, ReasonCode};
 
 use self::rig::Rig;
 
 const NOW: Duration = Duration::ZERO;
+const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn numbers(count: u64) -> Vec<u64> {
@@ -26,7 +30,7 @@ fn numbers(count: u64) -> Vec<u64> {
 fn keys_and_acks_keep_their_order_under_any_schedule_of_shards_and_lost_connections() {
     const KEYS: u64 = 7;
     for seed in 0..40 {
-        let mut rig = Rig::new(4, "out", "policy: {max_in_flight: 100}");
+        let mut rig = Rig::new(4, "out", "shard_key: source, policy: {max_in_flight: 100}");
         rig.chance.seed(seed);
         let (mut published, mut accepted) = (0, Vec::new());
         for _ in 0..100_000 {
@@ -87,7 +91,11 @@ fn a_silent_target_holds_one_window_which_is_sent_again_in_order_after_the_timeo
 
 #[test]
 fn a_refused_message_is_overtaken_and_dead_lettered_after_its_attempts() {
-    let mut rig = Rig::new(2, "out", "policy: {max_replay_attempts: 3}");
+    let mut rig = Rig::new(
+        2,
+        "out",
+        "delivery_mode: direct_hold, policy: {max_replay_attempts: 3}",
+    );
     rig.publish(3, 1);
     rig.run(NOW);
     for _ in 0..3 {
@@ -109,7 +117,7 @@ fn a_refused_message_is_overtaken_and_dead_lettered_after_its_attempts() {
 
 #[test]
 fn strict_ordering_holds_a_key_behind_its_refused_message_and_no_other_key() {
-    let mut rig = Rig::new(1, "out", "ordering: strict");
+    let mut rig = Rig::new(1, "out", "ordering: strict, shard_key: source");
     rig.publish(4, 2);
     let mut refused = HashSet::new();
     for time in [NOW, NOW, NOW, MINUTE, NOW, NOW] {
@@ -130,15 +138,11 @@ fn strict_ordering_holds_a_key_behind_its_refused_message_and_no_other_key() {
 /// brought that message back, behind those that had followed it.
 #[test]
 fn strict_ordering_holds_a_key_until_its_dead_letter_is_synced() {
-    let mut rig = Rig::new(
-        1,
-        "out",
-        "ordering: strict, policy: {max_replay_attempts: 1}",
-    );
+    let mut rig = Rig::new(1, "out", "ordering: strict");
     rig.disk_is_full.store(true, Relaxed);
     rig.publish(2, 1);
     rig.run(NOW);
-    rig.answer(|_| Outcome::Refused("no".into()));
+    rig.answer(|_| Outcome::Rejected(Reason::new(ReasonCode::TooLarge, "no")));
     rig.deliver_all();
     assert_eq!(rig.wire().sent, [0]);
 
@@ -146,32 +150,6 @@ fn strict_ordering_holds_a_key_until_its_dead_letter_is_synced() {
     rig.deliver_all();
     assert_eq!(rig.wire().sent, [0, 1]);
     assert_eq!(rig.dead_letters().len(), 1);
-}
-
-#[test]
-fn a_refused_address_uses_up_attempts_only_if_it_was_rendered() {
-    for (address, dead_letters) in [("fixed", 0), ("{source}", 3)] {
-        let mut rig = Rig::new(1, address, "policy: {max_replay_attempts: 2}");
-        rig.publish(3, 1);
-        for _ in 0..10 {
-            rig.run(MINUTE);
-            rig.answer(|_| Outcome::AddressRefused("not authorized".into()));
-            rig.run(NOW);
-        }
-        assert_eq!(rig.dead_letters().len(), dead_letters);
-        assert_eq!(rig.wire().acknowledged.len(), dead_letters);
-
-        rig.publish(1, 1);
-        rig.run(NOW);
-        rig.run(Duration::from_secs(30));
-        assert!(
-            rig.wire()
-                .unanswered
-                .iter()
-                .map(|(_, number)| *number)
-                .eq(dead_letters as u64..4)
-        );
-    }
 }
 
 #[test]

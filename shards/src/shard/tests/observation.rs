@@ -80,7 +80,7 @@ fn a_binding_is_stalled_only_while_nothing_of_it_ends() {
 
     rig.answer(|_| Outcome::AddressRefused("no such exchange".into()));
     rig.run(Duration::from_secs(2));
-    assert_eq!(stall(&mut rig).as_deref(), Some("wire: no such exchange"));
+    assert_eq!(stall(&mut rig).as_deref(), Some("wire s: no such exchange"));
 
     rig.deliver_all();
     assert_eq!(stall(&mut rig), None);

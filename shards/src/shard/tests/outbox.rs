@@ -3,16 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use shardbridge_core::ports::Outcome;
 use shardbridge_core::time::Moment;
 
-use super::{MINUTE, NOW, Rig, numbers};
+use super::{MINUTE, NOW, Rig, SECOND, numbers};
 use crate::store::{Disk, MemoryDisk};
 
 const OUTBOX: &str = "delivery_mode: shared_outbox";
-const SECOND: Duration = Duration::from_secs(1);
 
 /// Accepts whatever is sent, for some rounds.
 fn accept_all(rig: &mut Rig, rounds: usize, accepted: &mut Vec<u64>) {
@@ -109,7 +107,7 @@ fn a_read_that_ends_after_a_stop_has_settled_sends_nothing() {
 #[test]
 fn keys_keep_their_order_across_crashes_that_change_the_shard_count() {
     const KEYS: u64 = 11;
-    let keys = format!("{OUTBOX}, policy: {{max_in_flight: 20}}");
+    let keys = format!("{OUTBOX}, shard_key: source, policy: {{max_in_flight: 20}}");
     for seed in 0..6 {
         let (disk, mut chance) = (Arc::<MemoryDisk>::default(), fastrand::Rng::with_seed(seed));
         let (mut acknowledged, mut accepted) = (0, Vec::new());

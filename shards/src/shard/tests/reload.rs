@@ -3,13 +3,14 @@
 use shardbridge_core::ports::Outcome;
 
 use super::rig::{Rig, config_text};
-use super::{MINUTE, NOW, numbers};
+use super::{NOW, numbers};
 
 #[test]
 fn under_any_schedule_each_message_is_sent_once_and_keys_keep_their_order() {
     const KEYS: u64 = 5;
     for seed in 0..12 {
-        let route_keys = ["", "delivery_mode: shared_outbox"][seed as usize % 2];
+        let route_keys =
+            ["", "delivery_mode: shared_outbox", "shard_key: source"][seed as usize % 3];
         let mut rig = Rig::new(3, "0", route_keys);
         rig.chance.seed(seed);
         rig.run(NOW);
@@ -67,7 +68,7 @@ fn messages_that_wait_for_a_wrong_address_get_the_corrected_one() {
     rig.run(NOW);
     rig.answer(|_| Outcome::AddressRefused("no such queue".into()));
     rig.run(NOW);
-    rig.run(MINUTE);
+    rig.deliver_all();
     assert_eq!(rig.wire().addresses, ["wrong", "wrong", "right", "right"]);
 }
 

@@ -96,6 +96,34 @@ pub fn config_text(session_mode: &str, address: &str, route_keys: &str) -> Strin
     )
 }
 
+/// A route from the session `s` to the binding `b` on `t` and, if it fans out, to `c` on `u`.
+pub fn bridge_text(source: Source, route_keys: &str) -> String {
+    let options = if source == Source::Drops {
+        "{drops: true}"
+    } else {
+        "{}"
+    };
+    let bindings = if route_keys.contains("fan_out") {
+        "b, c"
+    } else {
+        "b"
+    };
+    format!(
+        "sessions: [{{id: s, transport: scripted}}, {{id: t, transport: scripted}}, {{id: u, transport: scripted}}]\n\
+         receivers: [{{id: in, session_id: s, options: {options}}}]\n\
+         senders: [{{id: to-t, session_id: t}}, {{id: to-u, session_id: u}}]\n\
+         bindings: [{{id: b, sender_id: to-t, address: '{{source}}'}}, {{id: c, sender_id: to-u, address: c}}]\n\
+         routes: [{{id: r, receiver_id: in, bindings: [{bindings}], {route_keys}}}]"
+    )
+}
+
+/// What a source does with the messages that it cannot deliver.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Drops,
+    Queues,
+}
+
 fn plan_of(text: &str, transport: &Scripted) -> Plan {
     let extensions = Extensions::with_transports([Arc::new(transport.clone()) as _]);
     let loaded = config::load("rig.yaml".as_ref(), text.as_bytes(), &extensions, &|_| None);
@@ -140,6 +168,13 @@ impl Rig {
             shard_count,
             &config_text("exclusive", "out", route_keys),
         )
+    }
+
+    /// The config of [`bridge_text`], with its links open.
+    pub fn bridge(source: Source, route_keys: &str) -> Self {
+        let mut rig = Self::of(Arc::default(), 1, &bridge_text(source, route_keys));
+        rig.run(Duration::ZERO);
+        rig
     }
 
     /// Any config on the scripted transport.
@@ -190,7 +225,20 @@ impl Rig {
     }
 
     pub fn wire(&self) -> MutexGuard<'_, Wire> {
-        self.transport.0.lock().unwrap()
+        self.wire_of("s")
+    }
+
+    pub fn wire_of(&self, session: &str) -> MutexGuard<'_, Wire> {
+        self.transport.wire_of(session)
+    }
+
+    /// The messages and bytes that all outboxes are charged with.
+    pub fn in_outbox(&self) -> (u64, u64) {
+        let usage =
+            (0..self.topology.bindings.len() as u32).map(|binding| self.quotas.usage(binding));
+        usage.fold((0, 0), |sum, (messages, bytes)| {
+            (sum.0 + messages, sum.1 + bytes)
+        })
     }
 
     /// Queues `count` more messages. Message `n` has the payload `n` and the key `n % keys`.
@@ -204,8 +252,31 @@ impl Rig {
     }
 
     /// Answers every open send.
-    pub fn answer(&mut self, mut outcome_of: impl FnMut(u64) -> Outcome) {
-        let wire = &mut *self.wire();
+    pub fn answer(&mut self, outcome_of: impl FnMut(u64) -> Outcome) {
+        self.answer_on("s", outcome_of);
+    }
+
+    /// For `time`, in steps of 10 ms, answers the sends of `session`. Returns those that it has accepted.
+    pub fn serve(
+        &mut self,
+        session: &str,
+        time: Duration,
+        mut outcome_of: impl FnMut(u64) -> Outcome,
+    ) -> Vec<u64> {
+        let (step, mut accepted) = (Duration::from_millis(10), Vec::new());
+        for _ in 0..time.as_millis() / step.as_millis() {
+            self.answer_on(session, |number| {
+                let outcome = outcome_of(number);
+                accepted.extend((outcome == Outcome::Accepted).then_some(number));
+                outcome
+            });
+            self.pass(step, 3);
+        }
+        accepted
+    }
+
+    pub fn answer_on(&mut self, session: &str, mut outcome_of: impl FnMut(u64) -> Outcome) {
+        let wire = &mut *self.wire_of(session);
         wire.answers.extend(
             wire.unanswered
                 .drain(..)
@@ -270,9 +341,13 @@ impl Rig {
 
     /// Lets `time` pass, and turns the shards often enough for the longest chain of hops.
     pub fn run(&mut self, time: Duration) {
+        self.pass(time, 24);
+    }
+
+    fn pass(&mut self, time: Duration, turns: usize) {
         self.clock.now.moment = self.clock.now.moment + time;
         self.clock.now.unix_ms += time.as_millis() as u64;
-        for _ in 0..24 {
+        for _ in 0..turns {
             self.is_reloading();
             self.shards
                 .iter_mut()

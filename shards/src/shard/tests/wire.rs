@@ -1,13 +1,14 @@
 //! A transport whose far side the test plays by hand.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use shardbridge_core::config::{Key, Shape};
 use shardbridge_core::envelope::Envelope;
 use shardbridge_core::ports::*;
 use shardbridge_core::time::Now;
 
-/// The far side of the one receiver and the one sender.
+/// The far side of one session.
 #[derive(Default)]
 pub struct Wire {
     pub incoming: VecDeque<(Envelope, Receipt)>,
@@ -24,11 +25,42 @@ pub struct Wire {
     pub is_closed: bool,
     /// Whether a link takes new endpoints without reconnecting.
     pub can_adjust: bool,
+    pub is_down: bool,
+    /// Whether the engine has told it not to fetch.
+    pub is_left_alone: bool,
+    pub redeliveries: u64,
+    pub source_window: Option<usize>,
     is_receiving: bool,
 }
 
+const SESSIONS: [&str; 3] = ["s", "t", "u"];
+const RECEIVER_KEYS: &[Key] = &[Key::new(
+    "drops",
+    Shape::Flag,
+    "Whether its source cannot wait.",
+)];
+
+/// The transport, and the link of one of its sessions.
 #[derive(Clone, Default)]
-pub struct Scripted(pub Arc<Mutex<Wire>>);
+pub struct Scripted {
+    wires: Arc<[Mutex<Wire>; SESSIONS.len()]>,
+    session: usize,
+    drops: bool,
+}
+
+impl Scripted {
+    pub fn wire_of(&self, session: &str) -> MutexGuard<'_, Wire> {
+        self.wires[position_of(session)].lock().unwrap()
+    }
+
+    fn wire(&self) -> MutexGuard<'_, Wire> {
+        self.wires[self.session].lock().unwrap()
+    }
+}
+
+fn position_of(session: &str) -> usize {
+    SESSIONS.iter().position(|id| *id == session).unwrap()
+}
 
 impl Sender for Scripted {}
 
@@ -40,6 +72,7 @@ impl Transport for Scripted {
     fn keys(&self) -> TransportKeys {
         TransportKeys {
             session: Some(&[]),
+            receiver: RECEIVER_KEYS,
             ..TransportKeys::default()
         }
     }
@@ -54,24 +87,34 @@ impl Transport for Scripted {
             id: end.id.clone(),
             sender: Arc::new(self.clone()),
         };
+        let id = &endpoints.session.as_ref().unwrap().endpoint.id;
+        let connector = Self {
+            wires: self.wires.clone(),
+            session: position_of(id),
+            drops: (endpoints.receivers.iter()).any(|end| end.options.get("drops").is_some()),
+        };
         vec![LinkPlan {
-            name: "wire".into(),
+            name: format!("wire {id}"),
             receivers: endpoints.receivers.iter().map(receiver).collect(),
             senders: endpoints.senders.iter().map(sender).collect(),
             per_shard: false,
             ordered_acks: true,
-            connector: Arc::new(self.clone()),
+            connector: Arc::new(connector),
         }]
     }
 }
 
 impl Connector for Scripted {
+    fn source_can_wait(&self) -> bool {
+        !self.drops
+    }
+
     fn can_become(&self, _: &dyn Connector) -> bool {
-        self.0.lock().unwrap().can_adjust
+        self.wire().can_adjust
     }
 
     fn open(&self, setup: LinkSetup) -> Box<dyn Link> {
-        let mut wire = self.0.lock().unwrap();
+        let mut wire = self.wire();
         wire.opened.push(setup.stand_in.is_some());
         (wire.is_receiving, wire.is_closed) = (setup.receive, false);
         Box::new(self.clone())
@@ -80,9 +123,10 @@ impl Connector for Scripted {
 
 impl Link for Scripted {
     fn poll(&mut self, turn: &mut Turn<'_>) {
-        let mut wire = self.0.lock().unwrap();
+        let mut wire = self.wire();
         turn.outcomes.append(&mut wire.answers);
         while wire.is_receiving
+            && !wire.is_left_alone
             && let Some((envelope, receipt)) = wire.incoming.pop_front_if(|_| turn.room.is_open())
         {
             turn.arrive(Arrival {
@@ -99,7 +143,10 @@ impl Link for Scripted {
             .unwrap()
             .parse()
             .unwrap();
-        let mut wire = self.0.lock().unwrap();
+        let mut wire = self.wire();
+        if wire.is_down {
+            return Offer::Busy;
+        }
         wire.sent.push(number);
         wire.addresses
             .push(String::from_utf8_lossy(outgoing.address).into());
@@ -110,13 +157,13 @@ impl Link for Scripted {
     }
 
     fn acknowledge(&mut self, receipt: Receipt) {
-        self.0.lock().unwrap().acknowledged.push(receipt.0);
+        self.wire().acknowledged.push(receipt.0);
     }
 
     fn flush(&mut self, _: &mut Turn<'_>) {}
 
     fn send_timed_out(&mut self, turn: &mut Turn<'_>) {
-        let mut wire = self.0.lock().unwrap();
+        let mut wire = self.wire();
         turn.outcomes.extend(
             wire.unanswered
                 .drain(..)
@@ -125,25 +172,37 @@ impl Link for Scripted {
         );
     }
 
+    fn set_fetching(&mut self, is_wanted: bool) {
+        self.wire().is_left_alone = !is_wanted;
+    }
+
+    fn redeliveries(&self) -> u64 {
+        self.wire().redeliveries
+    }
+
+    fn source_window(&self) -> usize {
+        self.wire().source_window.unwrap_or(usize::MAX)
+    }
+
     fn stop_receiving(&mut self) {
-        self.0.lock().unwrap().is_receiving = false;
+        self.wire().is_receiving = false;
     }
 
     fn close(&mut self) {
-        self.0.lock().unwrap().is_closed = true;
+        self.wire().is_closed = true;
     }
 
     fn abort(&mut self, _: &mut dyn Io) {
-        let mut wire = self.0.lock().unwrap();
+        let mut wire = self.wire();
         wire.unanswered.clear();
         wire.answers.clear();
     }
 
     fn state(&self) -> LinkState<'_> {
-        if self.0.lock().unwrap().is_closed {
-            LinkState::Closed
-        } else {
-            LinkState::Up
+        match &*self.wire() {
+            wire if wire.is_closed => LinkState::Closed,
+            wire if wire.is_down => LinkState::Down("it is down"),
+            _ => LinkState::Up,
         }
     }
 }

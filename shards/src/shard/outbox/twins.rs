@@ -1,0 +1,80 @@
+//! Twins: records of deliveries that were in an outlet already when they were stored.
+//!
+//! The delivery goes on where it is, as it may be on the wire. Its record is not handed out, and is done when the
+//! delivery is. Either may come first.
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use crate::work::Origin;
+
+#[derive(Clone, Copy)]
+enum Twin {
+    /// The delivery is under way, and the drain has not come to the record.
+    Apart,
+    /// The delivery has ended.
+    Ended,
+    /// The drain has come to the record, which this stands for.
+    Joined(Origin),
+    /// The record was given up before its commit.
+    Unstored,
+}
+
+#[derive(Default)]
+pub(super) struct Twins {
+    twins: Slab<Twin>,
+    /// The records that a drain has yet to come to, by binding and serial.
+    awaited: HashMap<(u32, u64), u32>,
+}
+
+impl Twins {
+    #[inline]
+    pub fn awaits_any(&self) -> bool {
+        !self.awaited.is_empty()
+    }
+
+    pub fn awaits(&self, binding: u32, serial: u64) -> bool {
+        self.awaited.contains_key(&(binding, serial))
+    }
+
+    /// Returns the slot by which the delivery reports its end.
+    pub fn open(&mut self, binding: u32, serial: u64) -> u32 {
+        let slot = self.twins.insert(Twin::Apart) as u32;
+        self.awaited.insert((binding, serial), slot);
+        slot
+    }
+
+    /// Takes a record that it [`awaits`](Self::awaits). Returns `record` if that is done already.
+    pub fn join(&mut self, binding: u32, serial: u64, record: Origin) -> Option<Origin> {
+        self.resolve(binding, serial, Twin::Joined(record))?
+            .then_some(record)
+    }
+
+    /// True if the record that will never be stored was a twin.
+    pub fn give_up(&mut self, binding: u32, serial: u64) -> bool {
+        self.resolve(binding, serial, Twin::Unstored).is_some()
+    }
+
+    /// Ends a delivery. Returns its record, if that is done now.
+    pub fn end(&mut self, slot: u32) -> Option<Origin> {
+        let twin = &mut self.twins[slot as usize];
+        if matches!(twin, Twin::Apart) {
+            *twin = Twin::Ended;
+            return None;
+        }
+        match self.twins.remove(slot as usize) {
+            Twin::Joined(record) => Some(record),
+            _ => None,
+        }
+    }
+
+    /// Whether the delivery has ended, if there is such a twin.
+    fn resolve(&mut self, binding: u32, serial: u64, fate: Twin) -> Option<bool> {
+        let slot = self.awaited.remove(&(binding, serial))? as usize;
+        let has_ended = matches!(std::mem::replace(&mut self.twins[slot], fate), Twin::Ended);
+        if has_ended {
+            self.twins.remove(slot);
+        }
+        Some(has_ended)
+    }
+}
