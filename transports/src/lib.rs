@@ -15,6 +15,7 @@ mod etcd;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod mqtt;
+mod poison;
 mod scratch;
 #[cfg(feature = "servicebus")]
 pub mod servicebus;

@@ -5,39 +5,42 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures_util::future::OptionFuture;
+use futures_util::FutureExt;
+use futures_util::future::{Fuse, FusedFuture, OptionFuture};
 use lapin::protocol::AMQPClass;
-use lapin::protocol::basic::{AMQPMethod, Cancel, Consume, Qos};
-use lapin::types::ShortString;
+use lapin::protocol::basic::AMQPMethod;
 use shardbridge_core::ports::LinkSetup;
 use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::ports::ledger::Ledger;
-use tokio::time::sleep_until;
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::acks::Unacknowledged;
 use super::bridging::Taps;
 use super::client::{Connection, Content, Event, Failure, Intake};
+use super::inspection::{self, inspect};
 use super::mapping::{Delivery, decode};
 use super::options::ReceiverOptions;
-use super::wire::{DELIVER, Reader};
+use super::subscriptions::{Demand, Refused, Subscriptions, position_of};
+use super::topology::SourceQueue;
+use super::wire::{CONSUME, DELIVER, Reader};
 use super::{Blueprint, unix_ms};
 use crate::edge::{Down, Feed, Pacer, Source};
 
 /// More acknowledgements than a broker that keeps to the prefetch count can be owed.
 const UNWRITTEN_BYTES_MAX: usize = 32 << 20;
-const TAG_PREFIX: &str = "shardbridge-";
 
 pub struct Consumer {
     link: Blueprint<Arc<ReceiverOptions>>,
     message_bytes_max: usize,
     data_dir: PathBuf,
     ledger: Option<Arc<dyn Ledger>>,
+    refused: Refused,
 }
 
 impl Source for Consumer {
     async fn run(&self, feed: &Feed) -> Result<(), Down> {
         let result = self.consume(feed).await;
-        result.map_err(|failure| failure.into_down(&self.link.broker))
+        result.map_err(|failure| self.describe(&failure).into())
     }
 
     fn retirement(&self) -> Retirement {
@@ -55,45 +58,80 @@ impl Consumer {
             message_bytes_max: setup.limits.max_message_bytes,
             data_dir: setup.data_dir.clone(),
             ledger: setup.ledger.clone(),
+            refused: Refused::default(),
         }
     }
 
     async fn consume(&self, feed: &Feed) -> Result<(), Failure> {
-        let Some(sources) = &self.link.options.bridged else {
-            let (connection, count) = (self.subscribe().await?, self.link.options.queues.len());
-            return self.flow(connection, count, None, feed).await;
+        let options = &self.link.options;
+        let mut subscriptions = Subscriptions::new(options.exclusive, &self.refused);
+        let (mut connection, taps) = if let Some(sources) = &options.bridged {
+            let mut taps = Taps::recall(sources, self.ledger.as_deref(), feed).await;
+            if taps.count_max() == 0 {
+                // With nothing to read it needs no connection, and only waits to be closed.
+                feed.up();
+                feed.acknowledged(&mut Vec::new()).await;
+                return Ok(());
+            }
+            let mut connection = self.connect("", taps.count_max()).await?;
+            let consumed = taps.set_up(&mut connection, feed).await?;
+            for (position, tap) in taps.all.iter().enumerate() {
+                let is_needed = consumed.binary_search(&position).is_ok();
+                subscriptions.add(tap.queue.clone(), is_needed, None);
+            }
+            (connection, Some(taps))
+        } else {
+            (self.declare(&mut subscriptions).await?, None)
         };
-        let mut taps = Taps::recall(sources, self.ledger.as_deref(), feed).await;
-        if taps.count_max() == 0 {
-            // With nothing to read it needs no connection, and only waits to be closed.
-            feed.up();
-            feed.acknowledged(&mut Vec::new()).await;
-            return Ok(());
+        connection.limit_prefetch(options.prefetch_count).await?;
+        let result = self.flow(connection, &mut subscriptions, taps, feed).await;
+        if let Err(failure @ Failure::Channel(refusal)) = &result
+            && refusal.method == CONSUME
+        {
+            subscriptions.note_refusal(self.describe(failure));
         }
-        let mut connection = self.connect("", taps.count_max()).await?;
-        let consumed = taps.set_up(&mut connection, feed).await?;
-        self.limit_prefetch(&mut connection).await?;
-        for &position in &consumed {
-            self.start(position, &taps.all[position].queue, &mut connection)?;
-        }
-        if consumed.is_empty() {
-            feed.up();
-        }
-        (self.flow(connection, consumed.len(), Some(taps), feed)).await
+        result
     }
 
-    /// Passes on deliveries until the link closes. `unanswered` consumers are yet to be confirmed.
+    /// Connects, and declares or finds each queue.
+    async fn declare(&self, subscriptions: &mut Subscriptions<'_>) -> Result<Connection, Failure> {
+        let options = &self.link.options;
+        let mut connection = self.connect("", options.queues.len()).await?;
+        for name in &options.queues {
+            let own = (options.declarations.iter()).filter(|(queue, _)| queue.name == *name);
+            let queue = SourceQueue {
+                name: name.clone(),
+                declarations: own.cloned().collect(),
+            };
+            let trouble = match queue.set_up(&mut connection).await {
+                // With no other queue to serve, it may as well start over.
+                Err(failure) if options.queues.len() == 1 => return Err(failure),
+                outcome => self.trouble_of(outcome, &mut connection).await?,
+            };
+            subscriptions.add(queue, true, trouble);
+        }
+        Ok(connection)
+    }
+
+    /// Passes on deliveries until the link closes.
     async fn flow(
         &self,
         mut connection: Connection,
-        mut unanswered: usize,
+        subscriptions: &mut Subscriptions<'_>,
         mut taps: Option<Taps<'_>>,
         feed: &Feed,
     ) -> Result<(), Failure> {
         let (mut unacknowledged, mut safe) = (Unacknowledged::default(), Vec::new());
+        let window = usize::from(self.link.options.prefetch_count) * subscriptions.count();
         let mut pacer = Pacer::new(Instant::now());
-        let mut stopping = pin!(feed.stopping());
-        let mut is_stopping = false;
+        let (mut stopping, mut is_stopping) = (pin!(feed.stopping()), false);
+        let mut is_fetching = feed.is_fetching();
+        let mut fetching_changed = pin!(feed.fetching_changed(is_fetching));
+        let (mut inspection, mut inspecting) = (pin!(Fuse::terminated()), None);
+        let mut inspections = interval(inspection::INTERVAL);
+        inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        inspections.reset();
+        let mut announced = None;
         loop {
             let (mut wants_input, count_before) = (false, unacknowledged.count());
             let now_ms = unix_ms();
@@ -109,28 +147,30 @@ impl Consumer {
                         if delivery.adapted > 0 {
                             feed.count_adapted(delivery.adapted);
                         }
+                        if delivery.is_redelivered {
+                            feed.count_redelivery();
+                        }
                         unacknowledged.push(delivery.tag);
                         feed.push(0, delivery.tag, delivery.envelope, delivery.fault);
                     }
-                    Some(Event::Method(AMQPClass::Basic(AMQPMethod::ConsumeOk(answer)))) => {
-                        confirm(taps.as_mut(), &answer.consumer_tag);
-                        unanswered = unanswered.saturating_sub(1);
-                        if unanswered == 0 {
-                            feed.up();
-                        }
-                    }
-                    Some(Event::Method(AMQPClass::Basic(AMQPMethod::Cancel(_)))) => {
-                        return Err(Failure::Lost(
-                            "it cancelled the consumer, as its queue was deleted or its node failed".into(),
-                        ));
-                    }
-                    Some(Event::Method(AMQPClass::Basic(AMQPMethod::CancelOk(answer)))) => {
-                        confirm(taps.as_mut(), &answer.consumer_tag);
+                    Some(Event::Method(AMQPClass::Basic(method))) => {
+                        self.note(&method, subscriptions)
                     }
                     Some(Event::Method(_)) => {}
                 }
             }
             let in_flight = unacknowledged.count();
+            let demand = match is_fetching {
+                _ if is_stopping => Demand::Stop,
+                true if in_flight < window => Demand::Fetch,
+                true => Demand::Hold,
+                false => Demand::Pause {
+                    holds_deliveries: in_flight > 0,
+                },
+            };
+            if subscriptions.meet(demand, &mut connection)? {
+                announce(subscriptions, &mut announced, feed);
+            }
             if pacer.is_due(Instant::now(), in_flight - count_before, in_flight)
                 && connection.is_trickling()
             {
@@ -142,31 +182,48 @@ impl Consumer {
                 biased;
                 Some(()) = OptionFuture::from(sweep_due.map(sleep_until)) => {
                     if let Some(Taps { sweeper, all, .. }) = &mut taps {
-                        sweeper.round(self, all, &unacknowledged, &mut connection).await;
+                        sweeper.round(self, all, &unacknowledged, subscriptions).await;
                         feed.set_retirement(sweeper.retirement());
                     }
                 }
+                () = &mut fetching_changed => {
+                    is_fetching = feed.is_fetching();
+                    fetching_changed.set(feed.fetching_changed(is_fetching));
+                }
+                (findings, connection) = &mut inspection => {
+                    subscriptions.note_findings(findings);
+                    inspecting = connection;
+                }
+                _ = inspections.tick(), if !is_stopping && inspection.is_terminated() => {
+                    inspection.set(inspect(self, subscriptions.checks(), inspecting.take()).fuse());
+                }
                 is_open = feed.acknowledged(&mut safe) => {
                     if !is_open {
-                        return connection.close().await;
+                        let goodbye = inspect(self, Vec::new(), inspecting.take());
+                        return tokio::join!(connection.close(), goodbye).0;
                     }
                     unacknowledged.acknowledge(&mut safe, connection.output());
                     if connection.output().len() > UNWRITTEN_BYTES_MAX {
                         return Err(Failure::Lost("it delivers, but reads no acknowledgements".into()));
                     }
                 }
-                () = &mut stopping, if !is_stopping => {
-                    is_stopping = true;
-                    let count = taps.as_ref().map_or(self.link.options.queues.len(), |taps| taps.all.len());
-                    // RabbitMQ 3.10 closes the connection over a cancel that overtakes its own
-                    // confirmation. Without the cancel, it only delivers some more in vain.
-                    if unanswered == 0 {
-                        (0..count).try_for_each(|position| connection.queue(&cancel(position, true)))?;
-                    }
-                }
+                () = &mut stopping, if !is_stopping => is_stopping = true,
                 result = connection.transfer(wants_input) => result?,
                 () = feed.room(), if !wants_input => {}
             }
+        }
+    }
+
+    fn note(&self, method: &AMQPMethod, subscriptions: &mut Subscriptions<'_>) {
+        match method {
+            AMQPMethod::ConsumeOk(answer) => subscriptions.started(&answer.consumer_tag),
+            AMQPMethod::CancelOk(answer) => subscriptions.cancelled(&answer.consumer_tag),
+            AMQPMethod::Cancel(notice) => subscriptions.evicted(&notice.consumer_tag, |queue| {
+                self.describe(&Failure::Lost(format!(
+                    "it cancelled the consumer of {queue:?}, as that queue was deleted or its node failed"
+                )))
+            }),
+            _ => {}
         }
     }
 
@@ -183,30 +240,14 @@ impl Consumer {
         Some(delivery)
     }
 
-    /// Connects, declares and asks to consume. The answers to that come among the deliveries.
-    async fn subscribe(&self) -> Result<Connection, Failure> {
-        let options = &self.link.options;
-        let mut connection = self.connect("", options.queues.len()).await?;
-        for (queue, binding) in &options.declarations {
-            queue.declare(&mut connection).await?;
-            if let Some(binding) = binding {
-                queue.bind(binding, &mut connection).await?;
-            }
-        }
-        self.limit_prefetch(&mut connection).await?;
-        for (position, queue) in options.queues.iter().enumerate() {
-            self.start(position, queue, &mut connection)?;
-        }
-        Ok(connection)
-    }
-
     /// Opens a connection for reading so many queues. `purpose` ends its name.
     pub(super) async fn connect(
         &self,
         purpose: &str,
         queue_count: usize,
     ) -> Result<Connection, Failure> {
-        let window = u64::from(self.link.options.prefetch_count) * queue_count as u64;
+        // A consumer that starts after a pause adds its window to what the last one left.
+        let window = 2 * u64::from(self.link.options.prefetch_count) * queue_count as u64;
         let intake = Intake {
             message_bytes_max: self.message_bytes_max,
             overflow_bytes_max: window.saturating_mul(self.message_bytes_max as u64),
@@ -216,54 +257,47 @@ impl Consumer {
         Connection::open(&self.link.broker, &name, intake).await
     }
 
-    async fn limit_prefetch(&self, connection: &mut Connection) -> Result<(), Failure> {
-        let qos = AMQPMethod::Qos(Qos {
-            prefetch_count: self.link.options.prefetch_count,
-            global: false,
-        });
-        connection.call(AMQPClass::Basic(qos)).await.map(drop)
-    }
-
-    /// Asks to consume from `queue`, as the consumer at `position`.
-    pub(super) fn start(
+    /// The cause, if the broker refused something about a queue. The channel is open again after that.
+    pub(super) async fn trouble_of(
         &self,
-        position: usize,
-        queue: &ShortString,
+        outcome: Result<(), Failure>,
         connection: &mut Connection,
-    ) -> Result<(), Failure> {
-        connection.queue(&AMQPClass::Basic(AMQPMethod::Consume(Consume {
-            queue: queue.clone(),
-            consumer_tag: consumer_tag(position),
-            exclusive: self.link.options.exclusive,
-            ..Default::default()
-        })))
+    ) -> Result<Option<String>, Failure> {
+        let Err(failure @ Failure::Channel(_)) = outcome else {
+            return outcome.map(|()| None);
+        };
+        connection.open_channel().await?;
+        Ok(Some(self.describe(&failure)))
     }
 
-    pub(super) fn describe(&self, failure: Failure) -> String {
-        let Down { cause, .. } = failure.into_down(&self.link.broker);
-        format!("{}: {cause}", self.link.name)
+    pub(super) fn describe(&self, failure: &Failure) -> String {
+        failure.describe(&self.link.broker)
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.link.name
+    }
+
+    pub(super) fn is_exclusive(&self) -> bool {
+        self.link.options.exclusive
     }
 }
 
-fn confirm(taps: Option<&mut Taps<'_>>, consumer_tag: &ShortString) {
-    if let Some((taps, position)) = taps.zip(position_of(consumer_tag.as_str().as_bytes())) {
-        taps.sweeper.confirm(position);
+/// Tells the feed where the queues stand, unless that is what was `announced` last.
+fn announce(
+    subscriptions: &Subscriptions<'_>,
+    announced: &mut Option<Result<(), String>>,
+    feed: &Feed,
+) {
+    let standing = match subscriptions.trouble() {
+        Some(cause) => Err(cause),
+        None if subscriptions.is_starting() => return,
+        None => Ok(()),
+    };
+    if announced.as_ref() != Some(&standing) {
+        match announced.insert(standing) {
+            Ok(()) => feed.up(),
+            Err(cause) => feed.blocked(cause),
+        }
     }
-}
-
-pub fn cancel(position: usize, nowait: bool) -> AMQPClass {
-    AMQPClass::Basic(AMQPMethod::Cancel(Cancel {
-        consumer_tag: consumer_tag(position),
-        nowait,
-    }))
-}
-
-fn consumer_tag(position: usize) -> ShortString {
-    format!("{TAG_PREFIX}{position}").into()
-}
-
-#[inline]
-fn position_of(consumer_tag: &[u8]) -> Option<usize> {
-    let digits = consumer_tag.strip_prefix(TAG_PREFIX.as_bytes())?;
-    std::str::from_utf8(digits).ok()?.parse().ok()
 }

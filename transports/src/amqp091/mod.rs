@@ -1,7 +1,8 @@
 //! AMQP 0-9-1, as RabbitMQ speaks it. Each receiver and each sender has a connection of its own, so
 //! that a broker which stops reading from publishers still takes acknowledgements.
 //!
-//! A message comes in through `client`, `consumer` and `mapping::decode`. It goes out through
+//! A message comes in through `client`, `consumer` and `mapping::decode`, from the queues that
+//! `subscriptions` reads. It goes out through
 //! `publisher` and `mapping::encode`, and waits in `confirms` for the broker's answer.
 //!
 //! Of lapin only the codec is used. Its client reads deliveries into an unbounded channel, so it
@@ -13,10 +14,12 @@ mod bridging;
 mod client;
 mod confirms;
 mod consumer;
+mod inspection;
 mod mapping;
 mod options;
 mod places;
 mod publisher;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod topology;

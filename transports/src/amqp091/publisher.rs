@@ -2,17 +2,16 @@
 //!
 //! Publishes are pipelined. When the broker closes the channel over one of them, it does not say
 //! which. So all that were open become suspects, and go again one at a time until one fails alone.
+//! The edge does the same where the whole connection ends.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use lapin::protocol::basic::AMQPMethod::{Ack, Nack};
 use lapin::protocol::{AMQPClass, confirm};
 use shardbridge_core::ports::{LinkSetup, Outcome};
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::client::{Connection, Content, Event, Failure, Intake, Refusal, code};
 use super::confirms::{Answer, Confirms, Fingerprint};
@@ -21,7 +20,8 @@ use super::options::SenderOptions;
 use super::topology::tolerate;
 use super::wire::{PUBLISH, RETURN, Reader};
 use super::{Blueprint, unix_ms};
-use crate::edge::{Down, Pacer, Parcel, Sends, Target};
+use crate::edge::{Down, DownKind, Pacer, Parcel, Sends, Target};
+use crate::poison::{Clue, PoisonHunt};
 
 /// With this much output unwritten, no more is encoded.
 const OUTPUT_BYTES_MAX: usize = 256 << 10;
@@ -29,8 +29,6 @@ const OUTPUT_BYTES_MAX: usize = 256 << 10;
 pub struct Publisher {
     link: Blueprint<Arc<SenderOptions>>,
     data_dir: PathBuf,
-    /// How many of the next messages go alone. It outlives a connection that a message closed.
-    suspects: AtomicUsize,
 }
 
 impl Publisher {
@@ -38,7 +36,6 @@ impl Publisher {
         Self {
             link,
             data_dir: setup.data_dir.clone(),
-            suspects: AtomicUsize::new(0),
         }
     }
 
@@ -67,6 +64,7 @@ impl Publisher {
             sends,
             waiting: VecDeque::new(),
             confirms: Confirms::new(),
+            hunt: PoisonHunt::default(),
             is_blocked: false,
         };
         while let Err(failure) = channel.flow().await {
@@ -79,7 +77,10 @@ impl Publisher {
 impl Target for Publisher {
     async fn run(&self, sends: &Sends) -> Result<(), Down> {
         let result = self.publish(sends).await;
-        result.map_err(|failure| failure.into_down(&self.link.broker))
+        result.map_err(|failure| Down {
+            kind: kind_of(&failure),
+            ..failure.describe(&self.link.broker).into()
+        })
     }
 }
 
@@ -90,6 +91,7 @@ struct Channel<'a> {
     encoder: Encoder<'a>,
     waiting: VecDeque<Parcel>,
     confirms: Confirms<Parcel>,
+    hunt: PoisonHunt,
     is_blocked: bool,
 }
 
@@ -119,10 +121,11 @@ impl Channel<'_> {
     }
 
     fn write_waiting(&mut self) {
-        let (suspects, now_ms) = (&self.publisher.suspects, unix_ms());
+        let now_ms = unix_ms();
         while self.connection.output().len() < OUTPUT_BYTES_MAX
-            && (self.confirms.count() == 0 || suspects.load(Ordering::Relaxed) == 0)
-            && let Some(parcel) = self.waiting.pop_front()
+            && let is_quiet = self.confirms.count() == 0
+            && let Some(parcel) =
+                (self.waiting).pop_front_if(|next| self.hunt.admits(next.serial, is_quiet))
         {
             let out = self.connection.output();
             let start = out.len();
@@ -178,42 +181,41 @@ impl Channel<'_> {
     }
 
     fn settle(&mut self, sequence: u64, multiple: bool, is_ack: bool) {
-        let Publisher { link, suspects, .. } = self.publisher;
+        let link = &self.publisher.link;
         self.confirms
             .settle(sequence, multiple, is_ack, |parcel, answer| {
+                self.hunt.answered(parcel.serial);
                 self.sends.report(
                     parcel.ticket,
                     outcome(&link.options, &parcel.address, answer),
                 );
             });
-        let left = suspects.load(Ordering::Relaxed).saturating_sub(1);
-        suspects.store(left, Ordering::Relaxed);
     }
 
     /// Goes on in a new channel, if a message closed the old one.
     async fn recover(&mut self, failure: Failure) -> Result<(), Failure> {
-        let Some(verdict) = verdict_on_message(&failure) else {
+        let Failure::Channel(refusal) = &failure else {
+            return Err(failure);
+        };
+        let Some(verdict) = verdict_on_message(refusal) else {
             return Err(failure);
         };
         let open = std::mem::replace(&mut self.confirms, Confirms::new());
-        let mut suspects = open.count();
+        let mut serials = Vec::new();
         for parcel in open.into_open().rev() {
+            serials.push(parcel.serial);
             self.waiting.push_front(parcel);
         }
-        if let Failure::Channel(refusal) = &failure
-            && let Some(limit) =
-                size_limit(refusal).filter(|limit| *limit < self.encoder.body_bytes_max)
+        if let Some(limit) =
+            size_limit(refusal).filter(|limit| *limit < self.encoder.body_bytes_max)
         {
             // The encoder now knows the culprit, and all like it.
-            (self.encoder.body_bytes_max, suspects) = (limit, 0);
-        } else if let Some(culprit) = self.waiting.pop_front_if(|_| suspects == 1) {
+            self.encoder.body_bytes_max = limit;
+            self.hunt.stop_waiting();
+        } else if self.hunt.convicts(&serials, Clue::Complaint)
+            && let Some(culprit) = self.waiting.pop_front()
+        {
             self.sends.report(culprit.ticket, verdict);
-            // The next goes alone too, lest each of a run of bad ones cost a whole window.
-            suspects = 1;
-        }
-        self.publisher.suspects.store(suspects, Ordering::Relaxed);
-        if !matches!(failure, Failure::Channel(_)) {
-            return Err(failure);
         }
         self.connection.open_channel().await?;
         select_confirms(&mut self.connection).await
@@ -245,7 +247,7 @@ fn outcome(options: &SenderOptions, routing_key: &[u8], answer: Answer) -> Outco
     let key = || String::from_utf8_lossy(routing_key);
     match answer {
         Answer::Taken => Outcome::Accepted,
-        Answer::Nacked => Outcome::AddressRefused(format!(
+        Answer::Nacked => Outcome::AddressUnavailable(format!(
             "the broker nacked the message for exchange {exchange:?} and routing key {:?}; a queue is full or unavailable",
             key()
         )),
@@ -264,32 +266,28 @@ fn outcome(options: &SenderOptions, routing_key: &[u8], answer: Answer) -> Outco
     }
 }
 
-/// The outcome for the message that caused `failure`, if one message can cause it.
-pub(super) fn verdict_on_message(failure: &Failure) -> Option<Outcome> {
-    let said =
-        |refusal: &Refusal| format!("the broker refused it: {} {}", refusal.code, refusal.text);
-    match failure {
-        Failure::Channel(refusal) if refusal.method == PUBLISH => match refusal.code {
-            code::PRECONDITION_FAILED => Some(Outcome::Rejected(Reason::new(
-                ReasonCode::Rejected,
-                said(refusal),
-            ))),
-            code::CONTENT_TOO_LARGE => Some(Outcome::Rejected(Reason::new(
-                ReasonCode::TooLarge,
-                said(refusal),
-            ))),
-            code::ACCESS_REFUSED if refusal.text.contains("access to topic") => {
-                Some(Outcome::AddressRefused(said(refusal)))
-            }
-            _ => None,
-        },
-        // This may as well be the broker's own trouble, so the message gets its other attempts.
-        Failure::Connection(refusal) => matches!(
-            refusal.code,
-            code::FRAME_ERROR | code::SYNTAX_ERROR | code::INTERNAL_ERROR
-        )
-        .then(|| Outcome::Refused(said(refusal))),
+/// The outcome for the message over which the broker closed the channel, if one message can cause that.
+pub(super) fn verdict_on_message(refusal: &Refusal) -> Option<Outcome> {
+    let cause = format!("the broker refused it: {} {}", refusal.code, refusal.text);
+    match refusal.code {
+        _ if refusal.method != PUBLISH => None,
+        code::PRECONDITION_FAILED | code::CONTENT_TOO_LARGE => Some(Outcome::Refused(cause)),
+        code::ACCESS_REFUSED if refusal.text.contains("access to topic") => {
+            Some(Outcome::AddressRefused(cause))
+        }
         _ => None,
+    }
+}
+
+/// Whether a message may have ended the connection.
+pub(super) fn kind_of(failure: &Failure) -> DownKind {
+    match failure {
+        Failure::Connection(Refusal {
+            code: code::FRAME_ERROR | code::SYNTAX_ERROR | code::INTERNAL_ERROR,
+            ..
+        }) => DownKind::HangUp(Clue::Complaint),
+        Failure::Lost(_) => DownKind::HangUp(Clue::Silence),
+        Failure::Connection(_) | Failure::Channel(_) => DownKind::Outage,
     }
 }
 

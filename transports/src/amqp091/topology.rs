@@ -2,7 +2,7 @@
 //! gets them back. Names are [`ShortString`]s, whose length was checked where they were read.
 
 use lapin::protocol::{AMQPClass, exchange, queue};
-use lapin::types::{FieldTable, ShortString};
+use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use super::client::{Connection, Failure, code};
 
@@ -53,6 +53,57 @@ pub struct Binding {
     pub exchange: Exchange,
     pub routing_key: ShortString,
     pub arguments: FieldTable,
+}
+
+/// A queue to consume from.
+#[derive(Clone, Debug)]
+pub struct SourceQueue {
+    pub name: ShortString,
+    /// How to make it, once for each binding. With none it must exist.
+    pub declarations: Vec<(Queue, Option<Binding>)>,
+}
+
+impl SourceQueue {
+    /// Declares and binds it, or checks that it exists.
+    pub async fn set_up(&self, connection: &mut Connection) -> Result<(), Failure> {
+        if self.declarations.is_empty() {
+            return self.find(connection).await;
+        }
+        for (queue, binding) in &self.declarations {
+            queue.declare(connection).await?;
+            if let Some(binding) = binding {
+                queue.bind(binding, connection).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that it exists.
+    pub async fn find(&self, connection: &mut Connection) -> Result<(), Failure> {
+        let look = queue::AMQPMethod::Declare(queue::Declare {
+            queue: self.name.clone(),
+            passive: true,
+            ..Default::default()
+        });
+        connection.call(AMQPClass::Queue(look)).await.map(drop)
+    }
+
+    /// Whether the broker deletes it when its last consumer leaves, as far as the config tells.
+    pub fn ends_with_consumer(&self) -> bool {
+        (self.declarations.iter()).any(|(queue, _)| queue.traits.auto_delete)
+    }
+
+    /// Whether the broker serves one of its consumers at a time, as far as the config tells.
+    pub fn has_single_consumer(&self) -> bool {
+        self.declarations.iter().any(|(queue, _)| {
+            let argument = queue
+                .traits
+                .arguments
+                .inner()
+                .get("x-single-active-consumer");
+            argument == Some(&AMQPValue::Boolean(true))
+        })
+    }
 }
 
 impl Exchange {

@@ -18,6 +18,7 @@ pub const CHANNEL: u16 = 1;
 pub type MethodId = [u8; 4];
 pub const CONNECTION_CLOSE: MethodId = [0, 10, 0, 50];
 pub const CHANNEL_CLOSE: MethodId = [0, 20, 0, 40];
+pub const CONSUME: MethodId = [0, 60, 0, 20];
 pub const PUBLISH: MethodId = [0, 60, 0, 40];
 pub const RETURN: MethodId = [0, 60, 0, 50];
 pub const DELIVER: MethodId = [0, 60, 0, 60];

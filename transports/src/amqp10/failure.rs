@@ -29,6 +29,8 @@ pub enum Class {
     Message(ReasonCode),
     /// The address, or our right to use it.
     Address,
+    /// The address, which has no room for now.
+    Full,
     /// The peer's own state. It may say how long to stay away.
     Passing(Option<Duration>),
     /// Perhaps the message, perhaps the peer.
@@ -48,14 +50,12 @@ impl Condition {
     pub fn class(&self) -> Class {
         match self.name.strip_prefix("amqp:").unwrap_or_default() {
             "link:message-size-exceeded" => Class::Message(ReasonCode::TooLarge),
-            "decode-error" | "invalid-field" | "not-implemented" => {
-                Class::Message(ReasonCode::Rejected)
-            }
+            "decode-error" => Class::Message(ReasonCode::Rejected),
+            "resource-limit-exceeded" => Class::Full,
             "not-found"
             | "unauthorized-access"
             | "resource-deleted"
             | "resource-locked"
-            | "resource-limit-exceeded"
             | "link:redirect" => Class::Address,
             "connection:forced"
             | "connection:redirect"

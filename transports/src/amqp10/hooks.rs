@@ -6,7 +6,8 @@ use shardbridge_core::reason::Reason;
 use super::connection::{Broker, Connection, Login, Payload};
 use super::failure::{Class, Condition, Failure};
 use super::mapping::Dialect;
-use crate::edge::Down;
+use crate::edge::{Down, DownKind};
+use crate::poison::Clue;
 
 /// A kind of peer. It outlives connections.
 pub trait Profile: Send + Sync + 'static {
@@ -109,6 +110,15 @@ fn describe(profile: &impl Profile, failure: &Failure) -> String {
     }
 }
 
+/// What points to a message, if one can end a link or a connection with an error of this class.
+pub(super) fn clue(class: Option<Class>) -> Option<Clue> {
+    match class {
+        None => Some(Clue::Silence),
+        Some(Class::Message(_) | Class::Unclear) => Some(Clue::Complaint),
+        Some(Class::Address | Class::Full | Class::Passing(_)) => None,
+    }
+}
+
 /// Why a connection was given up, for the log.
 pub(super) fn down(
     profile: &impl Profile,
@@ -117,6 +127,7 @@ pub(super) fn down(
     failure: &Failure,
 ) -> Down {
     let cause = describe(profile, failure);
+    let class = failure.condition().map(|said| profile.classify(said));
     Down {
         cause: match (failure, address) {
             (Failure::Link(_), Some(address)) => {
@@ -124,7 +135,8 @@ pub(super) fn down(
             }
             _ => format!("broker {broker}: {cause}"),
         },
-        retry_after: match failure.condition().map(|said| profile.classify(said)) {
+        kind: clue(class).map_or(DownKind::Outage, DownKind::HangUp),
+        retry_after: match class {
             Some(Class::Passing(wait)) => wait,
             _ => None,
         },

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
+use crate::poison::Clue;
 #[cfg(any(feature = "amqp091", feature = "amqp10"))]
 pub(crate) use pace::Pacer;
 pub(crate) use receiving::{Feed, Source, receiver};
@@ -31,6 +32,20 @@ pub(crate) struct Down {
     pub cause: String,
     /// How long the peer asked us to stay away.
     pub retry_after: Option<Duration>,
+    /// What it was about.
+    pub kind: DownKind,
+}
+
+/// What the end of a connection means for its open sends, and for the wait before the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DownKind {
+    /// No message brought it about. The wait grows for as long as none gets through.
+    Outage,
+    /// One of the open sends may have. They are [hunted](crate::poison) for, with hardly a wait.
+    HangUp(Clue),
+    /// The target has reported its refusals, and the engine sets the pace. The wait stays short.
+    #[cfg_attr(not(any(feature = "http", feature = "sqs")), allow(dead_code))]
+    HandBack,
 }
 
 impl<T: Into<String>> From<T> for Down {
@@ -38,6 +53,7 @@ impl<T: Into<String>> From<T> for Down {
         Self {
             cause: cause.into(),
             retry_after: None,
+            kind: DownKind::Outage,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! From a [`Source`] at the edge to a shard, and the acknowledgements back.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use shardbridge_core::envelope::Envelope;
@@ -11,10 +11,10 @@ use shardbridge_core::ports::{
 };
 use shardbridge_core::time::Now;
 use smallvec::smallvec;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::status::{Phase, Status, Supervised};
-use super::{Down, lock};
+use super::{Down, DownKind, lock};
 
 /// What may wait between the edge and the shard. One message of any size always may.
 const QUEUED_MESSAGES_MAX: usize = 1024;
@@ -27,7 +27,7 @@ const TAG_MASK: u64 = (1 << TAG_BITS) - 1;
 /// The receiving side of a protocol.
 pub(crate) trait Source: Send + Sync + 'static {
     /// Lives as long as one connection: connects, calls [`Feed::up`], pushes messages and passes on
-    /// their acknowledgements. After [`Feed::stopping`] it takes no more messages, and once
+    /// their acknowledgements. A queue is read only while [`Feed::is_fetching`]. After [`Feed::stopping`] it takes no more messages, and once
     /// [`Feed::acknowledged`] has ended it says goodbye and returns. It may be dropped at any await.
     fn run(&self, feed: &Feed) -> impl Future<Output = Result<(), Down>> + Send;
 
@@ -63,6 +63,8 @@ struct Shared {
     room: Notify,
     acknowledgements: Notify,
     retirement: Mutex<Retirement>,
+    is_fetching: watch::Sender<bool>,
+    redeliveries: AtomicU64,
 }
 
 /// One connection's way to its shard. A clone that outlives the connection has no effect.
@@ -83,6 +85,23 @@ impl Feed {
         let status = &self.shared.status;
         status.has_progressed.store(false, Ordering::Relaxed);
         status.down(cause);
+    }
+
+    /// Whether messages should be taken from the source. If not, it is only checked and kept ready.
+    pub fn is_fetching(&self) -> bool {
+        *self.shared.is_fetching.borrow()
+    }
+
+    /// Waits until [`is_fetching`](Self::is_fetching) is no longer `known`. Safe to cancel.
+    pub async fn fetching_changed(&self, known: bool) {
+        let mut news = self.shared.is_fetching.subscribe();
+        // The sender is in `self`, so the wait cannot fail.
+        let _ = news.wait_for(|is_fetching| *is_fetching != known).await;
+    }
+
+    /// Counts a message that the source marks as delivered before.
+    pub fn count_redelivery(&self) {
+        self.shared.redeliveries.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Whether the shard keeps up. If not, it is pushing back.
@@ -187,6 +206,8 @@ pub(crate) fn receiver(name: &str, setup: &LinkSetup, source: impl Source) -> Bo
         room: Notify::new(),
         acknowledgements: Notify::new(),
         retirement: Mutex::new(source.retirement()),
+        is_fetching: watch::Sender::new(false),
+        redeliveries: AtomicU64::new(0),
     });
     let (edge, seed, receives) = (shared.clone(), setup.seed, setup.receive);
     let supervised = Supervised::spawn(async move {
@@ -201,7 +222,8 @@ pub(crate) fn receiver(name: &str, setup: &LinkSetup, source: impl Source) -> Bo
             async move { source.run(&feed).await }
         };
         // The source will deliver again what is still queued.
-        let reset = || {
+        let reset = |down: &mut Down| {
+            down.kind = DownKind::Outage;
             let mut queues = lock(&edge.queues);
             *queues = Queues {
                 connection: (queues.connection + 1) % (1 << (64 - TAG_BITS)),
@@ -220,6 +242,7 @@ pub(crate) fn receiver(name: &str, setup: &LinkSetup, source: impl Source) -> Bo
         shared,
         supervised,
         receipts: Vec::new(),
+        knows_demand: false,
     })
 }
 
@@ -227,6 +250,8 @@ struct Receiving {
     shared: Arc<Shared>,
     supervised: Supervised,
     receipts: Vec<Receipt>,
+    /// Whether it has been told to fetch or not to. Until then it does not.
+    knows_demand: bool,
 }
 
 impl Receiving {
@@ -250,6 +275,9 @@ impl Receiving {
 
 impl Link for Receiving {
     fn poll(&mut self, turn: &mut Turn<'_>) {
+        if !self.knows_demand {
+            self.set_fetching(true);
+        }
         self.supervised.refresh(&self.shared.status);
         let mut queues = lock(&self.shared.queues);
         let (was_full, had_vacancy) = (!queues.has_room(), queues.has_vacancy());
@@ -276,6 +304,15 @@ impl Link for Receiving {
     }
 
     fn send_timed_out(&mut self, _: &mut Turn<'_>) {}
+
+    fn set_fetching(&mut self, is_wanted: bool) {
+        self.knows_demand = true;
+        self.shared.is_fetching.send_replace(is_wanted);
+    }
+
+    fn redeliveries(&self) -> u64 {
+        self.shared.redeliveries.load(Ordering::Relaxed)
+    }
 
     fn stop_receiving(&mut self) {
         self.shared

@@ -13,7 +13,8 @@ use shardbridge_core::time::Now;
 use tokio::sync::Notify;
 
 use super::status::{Phase, Status, Supervised};
-use super::{Down, lock};
+use super::{Down, DownKind, lock};
+use crate::poison::{Clue, PoisonHunt};
 
 /// The sending side of a protocol.
 pub(crate) trait Target: Send + Sync + 'static {
@@ -35,6 +36,7 @@ pub(crate) struct Parcel {
     pub address: Address,
     pub serial: u64,
     pub key: Option<u64>,
+    pub is_overtaken: bool,
 }
 
 #[derive(Default)]
@@ -42,6 +44,10 @@ struct Queues {
     connection: u64,
     parcels: Vec<Parcel>,
     outcomes: Vec<(Ticket, Outcome)>,
+    /// How many parcels the target has taken and not reported on.
+    unreported: usize,
+    /// The cause of a hang-up that the shard has yet to hear of.
+    hang_up: Option<(Clue, String)>,
 }
 
 struct Shared {
@@ -86,6 +92,7 @@ impl Sends {
                     return false;
                 }
                 if !queues.parcels.is_empty() {
+                    queues.unreported += queues.parcels.len();
                     parcels.append(&mut queues.parcels);
                     return true;
                 }
@@ -100,7 +107,8 @@ impl Sends {
         if queues.connection != self.connection {
             return;
         }
-        if !matches!(outcome, Outcome::Interrupted | Outcome::Unavailable { .. }) {
+        queues.unreported = queues.unreported.saturating_sub(1);
+        if outcome == Outcome::Accepted {
             self.shared.status.progressed();
         }
         queues.outcomes.push((ticket, outcome));
@@ -150,12 +158,20 @@ pub(crate) fn sender<T: Target>(
             async move {
                 tokio::select! {
                     result = target.run(&sends) => result,
-                    () = sends.timed_out(), if !T::JUDGES_TIMEOUTS => Err("the target did not answer within `send_timeout`".into()),
+                    () = sends.timed_out(), if !T::JUDGES_TIMEOUTS => Err(Down {
+                        kind: DownKind::HangUp(Clue::Silence),
+                        ..Down::from("the target did not answer within `send_timeout`")
+                    }),
                 }
             }
         };
-        let reset = || {
+        let reset = |down: &mut Down| {
             let mut queues = lock(&edge.queues);
+            match (down.kind, std::mem::take(&mut queues.unreported)) {
+                (DownKind::HangUp(_), 0) => down.kind = DownKind::Outage,
+                (DownKind::HangUp(clue), _) => queues.hang_up = Some((clue, down.cause.clone())),
+                _ => {}
+            }
             queues.connection += 1;
             queues.parcels.clear();
             edge.work.notify_waiters();
@@ -172,6 +188,7 @@ pub(crate) fn sender<T: Target>(
         open: HashMap::new(),
         open_bytes: 0,
         batch: Vec::new(),
+        hunt: PoisonHunt::default(),
     })
 }
 
@@ -181,10 +198,34 @@ struct Sending {
     /// The connection that the open sends belong to.
     connection: u64,
     window: Room,
-    /// The size of each send that has no outcome yet.
-    open: HashMap<Ticket, usize>,
+    /// The sends that have no outcome yet.
+    open: HashMap<Ticket, OpenSend>,
     open_bytes: usize,
     batch: Vec<Parcel>,
+    hunt: PoisonHunt,
+}
+
+struct OpenSend {
+    serial: u64,
+    size_bytes: usize,
+}
+
+impl Sending {
+    /// What becomes of the sends that were open as the connection ended.
+    fn outcome_of_loss(&mut self, hang_up: Option<(Clue, String)>) -> Outcome {
+        let Some((clue, cause)) = hang_up else {
+            self.hunt.excuse();
+            return Outcome::Interrupted;
+        };
+        let serials: Vec<_> = self.open.values().map(|open| open.serial).collect();
+        if self.hunt.convicts(&serials, clue) {
+            Outcome::Refused(format!(
+                "the connection keeps ending with only this message in flight ({cause})"
+            ))
+        } else {
+            Outcome::Interrupted
+        }
+    }
 }
 
 impl Link for Sending {
@@ -192,16 +233,22 @@ impl Link for Sending {
         self.supervised.refresh(&self.shared.status);
         let mut queues = lock(&self.shared.queues);
         for (ticket, outcome) in queues.outcomes.drain(..) {
-            if let Some(size_bytes) = self.open.remove(&ticket) {
-                self.open_bytes -= size_bytes;
+            if let Some(open) = self.open.remove(&ticket) {
+                self.open_bytes -= open.size_bytes;
+                self.hunt.answered(open.serial);
                 turn.outcomes.push((ticket, outcome));
             }
         }
         if std::mem::replace(&mut self.connection, queues.connection) != queues.connection {
-            turn.outcomes.extend(
+            let hang_up = queues.hang_up.take();
+            drop(queues);
+            // The state was read before the end was seen, and may be that of the old connection.
+            self.supervised.refresh(&self.shared.status);
+            let outcome = self.outcome_of_loss(hang_up);
+            (turn.outcomes).extend(
                 self.open
                     .drain()
-                    .map(|(ticket, _)| (ticket, Outcome::Interrupted)),
+                    .map(|(ticket, _)| (ticket, outcome.clone())),
             );
             self.open_bytes = 0;
         }
@@ -211,6 +258,7 @@ impl Link for Sending {
         if self.state() != LinkState::Up
             || self.open.len() >= self.window.messages
             || self.open_bytes >= self.window.bytes
+            || !self.hunt.admits(outgoing.serial, self.open.is_empty())
         {
             return Offer::Busy;
         }
@@ -219,23 +267,30 @@ impl Link for Sending {
             address,
             serial,
             key,
+            is_overtaken,
             ..
         } = outgoing;
-        self.open.insert(ticket, envelope.size_bytes());
-        self.open_bytes += envelope.size_bytes();
+        let size_bytes = envelope.size_bytes();
+        self.open.insert(ticket, OpenSend { serial, size_bytes });
+        self.open_bytes += size_bytes;
         self.batch.push(Parcel {
             ticket,
             envelope: envelope.clone(),
             address: Address::from_slice(address),
             serial,
             key,
+            is_overtaken,
         });
         Offer::Taken
     }
 
     fn acknowledge(&mut self, _: Receipt) {}
 
-    fn flush(&mut self, _: &mut Turn<'_>) {
+    fn flush(&mut self, turn: &mut Turn<'_>) {
+        if self.hunt.awaits_quiet() && self.open.is_empty() {
+            self.hunt.stop_waiting();
+            turn.wake_by(turn.now.moment);
+        }
         if self.batch.is_empty() {
             return;
         }

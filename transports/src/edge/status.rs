@@ -12,7 +12,8 @@ use shardbridge_core::time::Backoff;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::{Down, lock, runtime};
+use super::{Down, DownKind, lock, runtime};
+use crate::poison::PromptRedials;
 
 /// The waits between attempts to connect.
 pub(crate) const RECONNECT: Backoff = Backoff {
@@ -117,32 +118,51 @@ impl Status {
             .await;
     }
 
-    /// Runs `connection` again and again until `last_phase`. `reset` follows each of them.
+    /// Runs `connection` again and again until `last_phase`. `reset` follows each of them, and may
+    /// correct the kind of its end.
     pub async fn keep_trying<F>(
         &self,
         seed: u64,
         last_phase: Phase,
         connection: impl Fn() -> F,
-        reset: impl Fn(),
+        reset: impl Fn(&mut Down),
     ) where
         F: Future<Output = Result<(), Down>>,
     {
         let (mut failures, mut chance) = (0, fastrand::Rng::with_seed(seed));
+        let mut prompt_redials = PromptRedials::default();
         loop {
             let start = Instant::now();
             let result = AssertUnwindSafe(connection()).catch_unwind().await;
-            reset();
-            let down = match result {
-                _ if *self.phase.borrow() >= last_phase => break,
+            let mut down = match result {
                 Ok(Ok(())) => Down::from("the connection ended"),
                 Ok(Err(down)) => down,
                 Err(_) => Down::from("its protocol library panicked"),
             };
-            self.down(&down.cause);
-            let was_healthy =
-                self.has_progressed.swap(false, Ordering::Relaxed) || start.elapsed() >= STEADY;
-            failures = if was_healthy { 1 } else { failures + 1 };
-            let wait = down.wait(failures, chance.f64());
+            // First, so that the shard sends nothing to a connection that does not stand yet.
+            let is_last = *self.phase.borrow() >= last_phase;
+            if !is_last {
+                self.down(&down.cause);
+            }
+            reset(&mut down);
+            self.waker.wake_by_ref();
+            if is_last {
+                break;
+            }
+            let life = start.elapsed();
+            if self.has_progressed.swap(false, Ordering::Relaxed) || life >= STEADY {
+                failures = 0;
+                prompt_redials.refill();
+            }
+            let short_wait = match down.kind {
+                DownKind::HandBack => Some(down.wait(1, chance.f64())),
+                DownKind::HangUp(_) if down.retry_after.is_none() => prompt_redials.take(life),
+                DownKind::HangUp(_) | DownKind::Outage => None,
+            };
+            let wait = short_wait.unwrap_or_else(|| {
+                failures += 1;
+                down.wait(failures, chance.f64())
+            });
             if tokio::time::timeout(wait, self.reached(last_phase))
                 .await
                 .is_ok()

@@ -28,10 +28,10 @@ impl<F: FnMut(&str, &Envelope) -> Result<(), SendError> + Send> Sink for F {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendError {
-    /// The target takes nothing for now. Messages wait, in order, for as long as that lasts.
+    /// The target takes nothing for now. Messages wait for as long as that lasts.
     #[error("unavailable: {0}")]
     Unavailable(String),
-    /// This message was refused. It is retried up to `max_replay_attempts`, then dead-lettered.
+    /// This message was refused. It is retried, and uses up an attempt whenever a later one is taken.
     #[error("refused: {0}")]
     Refused(String),
     /// This message can never be taken, and is dead-lettered at once.

@@ -6,13 +6,14 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::{ClientConfig, RootCertStore};
+use tower_service::Service;
 
 use crate::tls;
 
@@ -22,7 +23,10 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// Clones share their connections, which close with the last of them. It needs a tokio runtime.
 #[derive(Clone)]
-pub(crate) struct Client(legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
+pub(crate) struct Client {
+    pool: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    connector: HttpsConnector<HttpConnector>,
+}
 
 /// Why a request got no response. The causes hold nothing of the request.
 #[derive(Debug, thiserror::Error)]
@@ -51,25 +55,47 @@ impl Client {
         builder
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT);
-        Self(builder.build(connector))
+        Self {
+            pool: builder.build(connector.clone()),
+            connector,
+        }
+    }
+
+    /// Opens a connection, with its TLS handshake, and closes it without a request.
+    pub async fn reach(&self, uri: &Uri) -> Result<(), Failure> {
+        let mut connector = self.connector.clone();
+        let connect = async {
+            std::future::poll_fn(|context| connector.poll_ready(context)).await?;
+            connector.call(uri.clone()).await
+        };
+        match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(error)) => Err(Failure::Unreachable(root_cause(&*error))),
+            Err(_) => Err(Failure::Unreachable(format!(
+                "no answer within {CONNECT_TIMEOUT:?}"
+            ))),
+        }
     }
 
     /// Waits for the head of the response, for as long as the caller does. The connection is used
     /// again only if the body is read to its end.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Failure> {
-        self.0
+        self.pool
             .request(request.map(Full::new))
             .await
             .map_err(|error| {
-                let chain =
-                    std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-                let root = chain.last().map(ToString::to_string).unwrap_or_default();
+                let root = root_cause(&error);
                 match error.is_connect() {
                     true => Failure::Unreachable(root),
                     false => Failure::Unanswered(root),
                 }
             })
     }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
 }
 
 /// How long `Retry-After` asks to wait from `now`, if it is there and valid.

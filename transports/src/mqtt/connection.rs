@@ -5,6 +5,7 @@ use std::time::Duration;
 use shardbridge_core::time::{Backoff, Moment};
 
 use super::codec::Malformed;
+use crate::poison::PromptRedials;
 
 /// A connection that lasts less counts as flapping.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
@@ -31,6 +32,8 @@ pub struct Loss {
 pub enum Blame {
     /// Possibly a message that we sent.
     Message,
+    /// A quota, which one of our messages may exceed by itself.
+    Quota,
     /// Another client with our id.
     Eviction,
     /// Anything else.
@@ -64,6 +67,7 @@ pub struct Dialer {
     /// Attempts that failed since the last connection.
     failures: usize,
     flaps: u32,
+    prompt_redials: PromptRedials,
     evictions: u32,
     connected_at: Moment,
     /// The broker whose session is as we left it, if it still has one.
@@ -79,6 +83,7 @@ impl Dialer {
             current: 0,
             failures: 0,
             flaps: 0,
+            prompt_redials: PromptRedials::default(),
             evictions: 0,
             connected_at: Moment::default(),
             session_at: None,
@@ -113,9 +118,16 @@ impl Dialer {
             .delay(rounds.saturating_add(self.flaps), self.chance.f64())
     }
 
-    /// Notes the end of a connection, and returns the wait.
-    pub fn lost(&mut self, blame: Blame, now: Moment) -> Duration {
+    /// Notes the end of a connection, and returns the wait. `was_sending` says that messages were in flight.
+    pub fn lost(&mut self, blame: Blame, was_sending: bool, now: Moment) -> Duration {
         let life = now - self.connected_at;
+        if blame == Blame::Message
+            && was_sending
+            && let Some(wait) = self.prompt_redials.take(life)
+        {
+            self.flaps = 1;
+            return wait.min(self.backoff.initial);
+        }
         self.flaps = if life < STEADY_AFTER {
             FLAPS_MAX.min(self.flaps + 1)
         } else {
@@ -132,9 +144,9 @@ impl Dialer {
         wait.max(EVICTION_BACKOFF.delay(self.evictions, self.chance.f64()))
     }
 
-    /// The message that caused the flapping is gone.
-    pub fn forgive(&mut self) {
-        self.flaps = 0;
+    /// The broker has taken a message, so it does not hang up on everything.
+    pub fn progressed(&mut self) {
+        self.prompt_redials.refill();
     }
 }
 

@@ -18,6 +18,8 @@ use super::subscriptions::Subscriptions;
 
 /// A packet up to this size is read into memory whatever the limit, which routing then applies.
 const MEMORY_BYTES_MIN: usize = 1 << 20;
+/// How far to read ahead only to keep up. No window bounds QoS 0, and a flood of it would fill the disk.
+const QOS0_AHEAD_BYTES_MAX: u64 = 64 << 20;
 /// Bounds a turn in which the records take up no room.
 const POPS_PER_TURN_MAX: usize = 4096;
 
@@ -55,6 +57,8 @@ pub struct Inbound {
     is_receiving: bool,
     /// Whether the broker keeps what is not acknowledged when the connection ends.
     is_persistent: bool,
+    /// Whether the broker discards what is not read in time.
+    must_keep_up: bool,
     acks: Acks,
     spill: Spill,
     shelf: Shelf,
@@ -74,6 +78,7 @@ impl Inbound {
             message_bytes_max,
             is_receiving,
             is_persistent: false,
+            must_keep_up: false,
             acks: Acks::default(),
             spill: Spill::default(),
             shelf: Shelf::default(),
@@ -89,8 +94,8 @@ impl Inbound {
     }
 
     /// `is_resumed` says that the session is that of the last connection.
-    pub fn connected(&mut self, is_persistent: bool, is_resumed: bool) {
-        self.is_persistent = is_persistent;
+    pub fn connected(&mut self, is_persistent: bool, is_resumed: bool, must_keep_up: bool) {
+        (self.is_persistent, self.must_keep_up) = (is_persistent, must_keep_up);
         if is_resumed {
             self.spill.supersede(self.acks.epoch().wrapping_sub(1));
         }
@@ -238,7 +243,10 @@ impl Inbound {
         must_read: bool,
         turn: &mut Turn<'_>,
     ) -> Option<Step> {
-        if !must_read {
+        let is_qos0 = header.qos() == Ok(Qos::Zero);
+        let keeps_up =
+            self.must_keep_up && (!is_qos0 || self.spill.size_bytes() < QOS0_AHEAD_BYTES_MAX);
+        if !must_read && !keeps_up {
             return Some(Step::Paused(Pause::Room));
         }
         let Err(error) = self.spill.make_room(turn.io) else {
@@ -246,7 +254,7 @@ impl Inbound {
             return None;
         };
         let pause = self.out_of_scratch(&error);
-        if header.qos() != Ok(Qos::Zero) {
+        if !is_qos0 || !must_read {
             return Some(pause);
         }
         // Nothing slows QoS 0 down, so waiting would keep the answers that make room out for ever.

@@ -9,6 +9,7 @@ mod bridging;
 mod buffer;
 mod codec;
 mod connection;
+mod drops;
 mod filter_tree;
 mod filters;
 mod inbound;
@@ -20,7 +21,6 @@ mod outbound;
 mod output;
 mod oversize;
 mod places;
-mod poison;
 mod spill;
 mod stream;
 mod subscriptions;
@@ -187,6 +187,10 @@ impl Connector for Blueprint {
         let account = (ledger.zip(self.holdings()))
             .map(|(ledger, held)| ledger.open(&held.key, held.is_exclusive, setup.waker.clone()));
         Box::new(MqttLink::new(own, account, &setup))
+    }
+
+    fn source_can_wait(&self) -> bool {
+        false
     }
 
     fn holdings(&self) -> Option<Holdings> {

@@ -15,17 +15,17 @@ use super::codec::control::{self, Terms};
 use super::codec::reason::{self, Answer};
 use super::codec::{Qos, Version, kind};
 use super::connection::{Blame, Loss};
+use super::drops;
 use super::mapping::{Encoder, Publish};
 use super::options::{Retain, SenderOptions};
 use super::output::Output;
-use super::poison::PoisonHunt;
-use super::subscriptions;
+use crate::poison::{Clue, PoisonHunt};
 
 /// A broker takes a QoS 2 PUBLISH whose id awaits PUBREL for a duplicate, and discards it. So the
 /// ids are few enough to release them all on a resumed session, and they rise with the messages, so
 /// that this releases the messages in order.
 const QOS2_IDS: RangeInclusive<u16> = 1..=4096;
-const QOS1_IDS: RangeInclusive<u16> = 4097..=subscriptions::PACKET_ID_FIRST - 1;
+const QOS1_IDS: RangeInclusive<u16> = 4097..=*drops::PACKET_IDS.start() - 1;
 
 pub type Outcomes = Vec<(Ticket, Outcome)>;
 
@@ -111,6 +111,8 @@ pub struct Outbound {
     /// The PUBCOMPs to come before anything may be sent.
     unswept: usize,
     hunt: PoisonHunt,
+    /// Whether the broker has accepted a message on this connection.
+    has_progressed: bool,
     fields_adapted: u64,
     warned_of_qos: bool,
     warned_of_retain: bool,
@@ -130,6 +132,7 @@ impl Outbound {
             unanswered: 0,
             unswept: 0,
             hunt: PoisonHunt::default(),
+            has_progressed: false,
             fields_adapted: 0,
             warned_of_qos: false,
             warned_of_retain: false,
@@ -137,7 +140,7 @@ impl Outbound {
     }
 
     pub fn connected(&mut self, terms: &Terms, output: &mut Output) {
-        self.terms = *terms;
+        (self.terms, self.has_progressed) = (*terms, false);
         self.terms.receive_maximum = terms.receive_maximum.min(self.send_maximum);
         self.sweep(output);
     }
@@ -164,6 +167,15 @@ impl Outbound {
         self.unanswered > 0 || self.unswept > 0 || !self.unwritten.is_empty()
     }
 
+    pub fn has_progressed(&self) -> bool {
+        self.has_progressed
+    }
+
+    /// An attempt to connect has failed.
+    pub fn unreachable(&mut self) {
+        self.hunt.excuse();
+    }
+
     pub fn has_unwritten_qos0(&self) -> bool {
         !self.unwritten.is_empty()
     }
@@ -180,7 +192,8 @@ impl Outbound {
         unix_ms: u64,
         output: &mut Output,
     ) -> Offer {
-        if !output.has_room() || self.unswept > 0 || (self.hunt.is_on() && self.is_waiting()) {
+        let is_quiet = !self.is_waiting();
+        if !output.has_room() || self.unswept > 0 || !self.hunt.admits(outgoing.serial, is_quiet) {
             return Offer::Busy;
         }
         let sender: &SenderOptions = (outgoing.sender as &dyn Any)
@@ -237,12 +250,18 @@ impl Outbound {
         Offer::Taken
     }
 
-    /// The socket has the output up to `position`.
-    pub fn written(&mut self, position: u64, outcomes: &mut Outcomes) {
+    /// Ends a turn, after which the socket has the output up to `position`. Returns whether messages
+    /// that were held back may go now.
+    pub fn written(&mut self, position: u64, outcomes: &mut Outcomes) -> bool {
+        let was_holding_back = self.hunt.awaits_quiet();
+        if !self.is_waiting() {
+            self.hunt.stop_waiting();
+        }
         while let Some((flight, _)) = self.unwritten.pop_front_if(|(_, end)| *end <= position) {
-            self.hunt.clear(flight.serial);
+            self.hunt.answered(flight.serial);
             outcomes.push((flight.ticket, Outcome::Accepted));
         }
+        was_holding_back && !self.is_waiting()
     }
 
     #[inline(always)]
@@ -281,8 +300,8 @@ impl Outbound {
         }
     }
 
-    /// Ends every flight. The socket had the output up to `written`. Returns whether a message was
-    /// found to be the cause.
+    /// Ends every flight. The socket had the output up to `written`. Returns whether the broker may
+    /// have seen one of them.
     pub fn disconnected(&mut self, loss: &Loss, written: u64, outcomes: &mut Outcomes) -> bool {
         let unwritten = self.unwritten.drain(..).map(|(flight, _)| flight);
         let mut flights: Vec<_> = unwritten
@@ -295,23 +314,28 @@ impl Outbound {
         let was_seen = flights
             .first()
             .is_some_and(|oldest| oldest.position < written);
-        if loss.blame == Blame::Message && was_seen && self.hunt.convicts(&serials) {
-            let detail = format!(
-                "the connection ended three times with only this message in flight ({}); the broker's log may say why",
+        let may_be_message = was_seen && matches!(loss.blame, Blame::Message | Blame::Quota);
+        let outcome = if may_be_message && self.hunt.convicts(&serials, Clue::Silence) {
+            let cause = format!(
+                "the connection keeps ending with only this message in flight ({}); the broker's log may say why",
                 loss.cause
             );
-            outcomes.push((
-                flights[0].ticket,
-                Outcome::Rejected(Reason::new(ReasonCode::Rejected, detail)),
-            ));
-            return true;
-        }
+            match loss.blame {
+                Blame::Quota => Outcome::Unavailable {
+                    cause,
+                    retry_after: None,
+                },
+                _ => Outcome::Refused(cause),
+            }
+        } else {
+            Outcome::Interrupted
+        };
         outcomes.extend(
             flights
                 .iter()
-                .map(|flight| (flight.ticket, Outcome::Interrupted)),
+                .map(|flight| (flight.ticket, outcome.clone())),
         );
-        false
+        was_seen
     }
 
     /// An answer to no flight is ignored: brokers repeat some after a session resumes.
@@ -319,7 +343,8 @@ impl Outbound {
     fn settle(&mut self, flight: Option<Flight>, answer: Answer<'_>, outcomes: &mut Outcomes) {
         if let Some(flight) = flight {
             self.unanswered -= 1;
-            self.hunt.clear(flight.serial);
+            self.hunt.answered(flight.serial);
+            self.has_progressed |= !answer.is_failure();
             outcomes.push((
                 flight.ticket,
                 if answer.is_failure() {
@@ -356,6 +381,12 @@ fn failure(answer: Answer<'_>) -> Outcome {
     let cause = format!("the broker refused the message: {answer}");
     match answer.code {
         reason::NOT_AUTHORIZED => Outcome::AddressRefused(cause),
+        reason::SERVER_BUSY | reason::RATE_TOO_HIGH | reason::QUOTA_EXCEEDED => {
+            Outcome::Unavailable {
+                cause,
+                retry_after: None,
+            }
+        }
         reason::PACKET_TOO_LARGE => Outcome::Rejected(Reason::new(ReasonCode::TooLarge, cause)),
         reason::TOPIC_NAME_INVALID | reason::PAYLOAD_FORMAT_INVALID => {
             Outcome::Rejected(Reason::new(ReasonCode::Rejected, cause))

@@ -79,6 +79,10 @@ impl Spill {
         self.records == 0
     }
 
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
     /// Makes room for one more record of any size, or says why there is none.
     pub fn make_room(&mut self, io: &mut dyn Io) -> io::Result<()> {
         if self.size_bytes >= SPILL_BYTES_MAX {

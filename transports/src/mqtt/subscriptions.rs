@@ -329,6 +329,11 @@ impl Subscriptions {
         Some(receivers)
     }
 
+    /// Whether some receiver asks for this topic.
+    pub fn brings(&self, topic: &str) -> bool {
+        (self.receivers(topic.as_bytes(), &[])).is_some_and(|receivers| !receivers.is_empty())
+    }
+
     /// Whether an earlier filter brings `receiver` a separate copy. Filters are subscribed to in
     /// their order, so that one was in place whenever `filter` was.
     fn rival_serves(

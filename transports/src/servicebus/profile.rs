@@ -92,9 +92,6 @@ pub fn classify(condition: &Condition) -> Class {
         // The next attachment brings a new token.
         "amqp:unauthorized-access" if is_about_expiry(condition) => Class::Passing(None),
         "com.microsoft:entity-disabled" | "com.microsoft:auth-failed" => Class::Address,
-        "com.microsoft:argument-error" | "com.microsoft:argument-out-of-range" => {
-            Class::Message(ReasonCode::Rejected)
-        }
         _ => condition.class(),
     }
 }

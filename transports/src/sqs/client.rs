@@ -7,6 +7,7 @@ use aws_config::provider_config::ProviderConfig;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::types::QueueAttributeName;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 
 use super::failure::{Blame, Failure};
@@ -84,4 +85,16 @@ pub async fn look_up(client: &Client, queue_name: &str) -> Result<String, Failur
             "the answer has no queue URL; check `endpoint`",
         )
     })
+}
+
+/// Checks that the queue at `url` is there, without touching a message.
+pub async fn verify(client: &Client, url: &str) -> Result<(), Failure> {
+    let call = (client.get_queue_attributes())
+        .queue_url(url)
+        .attribute_names(QueueAttributeName::QueueArn);
+    match within(CALL_TIMEOUT, call.send()).await {
+        // A policy may allow sending or receiving, and nothing else.
+        Err(failure) if failure.blame != Blame::Permission => Err(failure),
+        _ => Ok(()),
+    }
 }

@@ -10,14 +10,16 @@ const QUOTED_BYTES_MAX: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Blame {
-    /// The network, the login, throttling or an outage: no message would get through.
+    /// The network or the login: no message would get through.
     Service,
+    /// SQS has no capacity for now.
+    Throttling,
     /// The queue is missing, or its key cannot be used.
     Queue,
     /// We lack a permission on the queue.
     Permission,
-    /// One entry of a batch failed, and may succeed later.
-    Entry,
+    /// Perhaps a message, perhaps our settings or SQS itself.
+    Unclear,
     /// A message can never be sent.
     Message(ReasonCode),
 }
@@ -38,11 +40,7 @@ impl Failure {
     }
 
     pub fn of_entry(entry: &BatchResultErrorEntry) -> Self {
-        Self::of_code(
-            entry.code(),
-            entry.message().unwrap_or_default(),
-            Blame::Entry,
-        )
+        Self::of_code(entry.code(), entry.message().unwrap_or_default())
     }
 
     /// The cause, with the queue that it concerns.
@@ -51,7 +49,7 @@ impl Failure {
     }
 
     /// Codes come in the spelling of the JSON protocol or of the older query protocol.
-    fn of_code(code: &str, message: &str, unknown: Blame) -> Self {
+    fn of_code(code: &str, message: &str) -> Self {
         let code = quoted(code.trim_start_matches("AWS.SimpleQueueService."));
         let blame = match code.trim_end_matches("Exception") {
             "QueueDoesNotExist" | "NonExistentQueue" => {
@@ -77,17 +75,17 @@ impl Failure {
                 );
             }
             "AccessDenied" => Blame::Permission,
-            throttling if throttling.contains("Throttl") => Blame::Service,
-            "ServiceUnavailable" => Blame::Service,
+            throttling if throttling.contains("Throttl") => Blame::Throttling,
+            "ServiceUnavailable" | "OverLimit" => Blame::Throttling,
             key if key.starts_with("Kms") || key.starts_with("KMS") => Blame::Queue,
             "BatchRequestTooLong" => Blame::Message(ReasonCode::TooLarge),
             "InvalidParameterValue" if message.contains("shorter than") => {
                 Blame::Message(ReasonCode::TooLarge)
             }
-            "InvalidParameterValue" | "InvalidMessageContents" | "MessageAttributesInvalid" => {
+            "InvalidMessageContents" | "MessageAttributesInvalid" => {
                 Blame::Message(ReasonCode::Rejected)
             }
-            _ => unknown,
+            _ => Blame::Unclear,
         };
         Self::new(blame, format!("SQS answered {code}: {}", quoted(message)))
     }
@@ -96,7 +94,7 @@ impl Failure {
 impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for Failure {
     fn from(error: SdkError<E>) -> Self {
         if let Some(code) = error.code() {
-            return Self::of_code(code, error.message().unwrap_or_default(), Blame::Service);
+            return Self::of_code(code, error.message().unwrap_or_default());
         }
         let (blame, cause) = match error
             .raw_response()
@@ -109,6 +107,14 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E>> for Failure {
             Some(413) => (
                 Blame::Message(ReasonCode::TooLarge),
                 "the request is too large for the endpoint".into(),
+            ),
+            Some(status @ (429 | 503)) => (
+                Blame::Throttling,
+                format!("the endpoint answered HTTP {status}"),
+            ),
+            Some(status @ 400..) => (
+                Blame::Unclear,
+                format!("the endpoint answered HTTP {status}"),
             ),
             Some(status) => (
                 Blame::Service,

@@ -152,6 +152,10 @@ impl SenderOptions {
 }
 
 impl Sender for SenderOptions {
+    fn orders_by_key(&self) -> bool {
+        true
+    }
+
     fn default_address(&self) -> &str {
         self.queue.as_ref().map_or("", |queue| &queue.name)
     }

@@ -15,7 +15,8 @@ use super::private;
 use super::taps::Tap;
 use crate::amqp091::acks::Unacknowledged;
 use crate::amqp091::client::{Connection, Failure};
-use crate::amqp091::consumer::{Consumer, cancel};
+use crate::amqp091::consumer::Consumer;
+use crate::amqp091::subscriptions::Subscriptions;
 
 const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
@@ -25,10 +26,7 @@ const ROUND_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
-    /// A cancel before the consumer is confirmed crashes the channel on RabbitMQ 3.10.
-    Starting,
     Consuming,
-    Cancelling,
     Stopped,
     Gone,
 }
@@ -88,32 +86,21 @@ impl Sweeper {
         (!self.drains.is_empty()).then_some(self.due)
     }
 
-    /// Takes the broker's word that the consumer at `position` has started, or stopped.
-    pub fn confirm(&mut self, position: usize) {
-        if let Some(drain) = (self.drains.iter_mut()).find(|drain| drain.position == position) {
-            drain.stage = match drain.stage {
-                Stage::Starting => Stage::Consuming,
-                Stage::Cancelling => Stage::Stopped,
-                other => other,
-            };
-        }
-    }
-
-    /// Takes some queues a step further. `reading` is the connection of the taps. A failure is
-    /// logged and tried again, so that the other sources flow on.
+    /// Takes some queues a step further. A failure is logged and
+    /// tried again, so that the other sources flow on.
     pub async fn round(
         &mut self,
         consumer: &Consumer,
         taps: &[Tap],
         unacknowledged: &Unacknowledged,
-        reading: &mut Connection,
+        subscriptions: &mut Subscriptions<'_>,
     ) {
         self.pause = (self.pause * 2).min(PAUSE_MAX);
-        let work = self.sweep(consumer, taps, unacknowledged, reading);
+        let work = self.sweep(consumer, taps, unacknowledged, subscriptions);
         let outcome = timeout(ROUND_TIMEOUT, work).await;
         let late = || Err(Failure::Lost("it did not answer within 5 s".into()));
         if let Err(failure) = outcome.unwrap_or_else(|_| late()) {
-            let cause = consumer.describe(failure);
+            let cause = format!("{}: {}", consumer.name(), consumer.describe(&failure));
             if self.logged.as_ref() != Some(&cause) {
                 tracing::warn!("{cause}; a private queue stays until it can be removed");
             }
@@ -127,7 +114,7 @@ impl Sweeper {
         consumer: &Consumer,
         taps: &[Tap],
         unacknowledged: &Unacknowledged,
-        reading: &mut Connection,
+        subscriptions: &mut Subscriptions<'_>,
     ) -> Result<(), Failure> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
@@ -141,18 +128,15 @@ impl Sweeper {
                 break;
             };
             let (tap, before) = (&taps[drain.position], drain.stage);
-            let is_settled = !unacknowledged.has_any_up_to(tap.last_tag);
+            let is_settled = !unacknowledged.has_any_up_to(tap.last_tag)
+                && (drain.stage == Stage::Consuming || subscriptions.is_idle(drain.position));
             (drain.advance(tap, is_settled, &mut connection)).await?;
             if drain.stage != before {
                 self.pause = PAUSE_MIN;
-                match drain.stage {
-                    Stage::Starting => consumer.start(drain.position, &tap.queue, reading)?,
-                    Stage::Cancelling => reading.queue(&cancel(drain.position, false))?,
-                    Stage::Consuming | Stage::Stopped | Stage::Gone => {}
-                }
+                subscriptions.set_needed(drain.position, drain.stage == Stage::Consuming);
             }
             if let Some(drain) = self.drains.pop_back_if(|drain| drain.stage == Stage::Gone) {
-                tracing::info!("removed the private queue {:?}", tap.queue.as_str());
+                tracing::info!("removed the private queue {:?}", tap.queue.name.as_str());
                 self.forget(&drain.entries);
             }
             if start.elapsed() >= ROUND {
@@ -175,21 +159,21 @@ impl Drain {
         connection: &mut Connection,
     ) -> Result<(), Failure> {
         // Asked in any case, as it stands in for this connection's heartbeat.
-        let counts = private::look(&tap.queue, connection).await?;
-        if !is_settled || matches!(self.stage, Stage::Starting | Stage::Cancelling) {
+        let counts = private::look(&tap.queue.name, connection).await?;
+        if !is_settled {
             return Ok(());
         }
         let counts = counts.map(|counts| (counts.message_count, counts.consumer_count));
         match (self.stage, counts) {
             (_, None) => self.stage = Stage::Gone,
-            (Stage::Consuming, Some((0, _))) => self.stage = Stage::Cancelling,
+            (Stage::Consuming, Some((0, _))) => self.stage = Stage::Stopped,
             (Stage::Stopped, Some((0, 0))) => {
                 self.holds_up_retirement = false;
-                private::delete(&tap.queue, connection).await?;
+                private::delete(&tap.queue.name, connection).await?;
                 self.stage = Stage::Gone;
             }
             // A replica has left some behind.
-            (Stage::Stopped, Some((_, 0))) => self.stage = Stage::Starting,
+            (Stage::Stopped, Some((_, 0))) => self.stage = Stage::Consuming,
             // The last replica to leave removes it.
             (Stage::Stopped, Some(_)) => self.holds_up_retirement = false,
             _ => {}

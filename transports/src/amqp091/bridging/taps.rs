@@ -14,11 +14,11 @@ use super::options::BridgedSources;
 use super::private::{self, PrivateQueue};
 use super::sweeper::{Drain, Stage, Sweeper};
 use crate::amqp091::client::{Connection, Failure};
-use crate::amqp091::topology::{Queue, tolerate};
+use crate::amqp091::topology::{Binding, Queue, SourceQueue, tolerate};
 use crate::edge::Feed;
 
 pub struct Tap {
-    pub queue: ShortString,
+    pub queue: SourceQueue,
     /// As `topic:NAME`.
     pub source: String,
     /// Whether a bridge, live or retiring, takes its messages.
@@ -140,7 +140,7 @@ impl<'a> Taps<'a> {
             // A replica that reads it may still have the bridge, and need not dead-letter.
             let stage = if has_rule || counts.consumer_count == 0 {
                 consumed.push(position);
-                Stage::Starting
+                Stage::Consuming
             } else {
                 Stage::Stopped
             };
@@ -151,7 +151,10 @@ impl<'a> Taps<'a> {
                 holds_up_retirement: retiring.contains(source),
             });
             self.all.push(Tap {
-                queue,
+                queue: SourceQueue {
+                    name: queue,
+                    declarations: Vec::new(),
+                },
                 source: source.clone(),
                 has_rule,
                 last_tag: 0,
@@ -180,14 +183,24 @@ impl<'a> Taps<'a> {
                 queue.declare(connection).await?;
                 queue.bind_by_key(&exchange.name, key, connection).await?;
             }
-            let private = source.private_queue.as_ref().map(|queue| &queue.name);
-            self.all
-                .extend(private.or(source.own_queue.as_ref()).map(|queue| Tap {
-                    queue: queue.clone(),
+            let private = (source.private_queue.as_ref()).map(|queue| (&queue.name, &queue.key));
+            let own = source.own_queue.as_ref().map(|name| (name, name));
+            self.all.extend(private.or(own).map(|(name, key)| {
+                let binding = (!exchange.name.is_empty()).then(|| Binding {
+                    exchange: exchange.clone(),
+                    routing_key: key.clone(),
+                    arguments: Default::default(),
+                });
+                Tap {
+                    queue: SourceQueue {
+                        name: name.clone(),
+                        declarations: vec![(Queue::durable(name.clone()), binding)],
+                    },
                     source: source.name.clone(),
                     has_rule: true,
                     last_tag: 0,
-                }));
+                }
+            }));
         }
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use crate::amqp091::options::Broker;
 use crate::amqp091::wire::{MethodId, Reader};
-use crate::edge::Down;
 
 /// Reply codes.
 pub mod code {
@@ -59,9 +58,9 @@ impl Failure {
     }
 
     /// The cause and the fix, for the log.
-    pub fn into_down(self, broker: &Broker) -> Down {
-        let (what, refusal, fix) = match &self {
-            Self::Lost(cause) => return format!("broker {broker}: {cause}").into(),
+    pub fn describe(&self, broker: &Broker) -> String {
+        let (what, refusal, fix) = match self {
+            Self::Lost(cause) => return format!("broker {broker}: {cause}"),
             Self::Channel(refusal) => {
                 let fix = match refusal.code {
                     code::ACCESS_REFUSED if refusal.text.contains("in exclusive use") => {
@@ -85,6 +84,6 @@ impl Failure {
             }
         };
         let Refusal { code, text, .. } = refusal;
-        format!("broker {broker} closed the {what}: {code} {text}{fix}").into()
+        format!("broker {broker} closed the {what}: {code} {text}{fix}")
     }
 }

@@ -13,7 +13,7 @@ mod socket;
 use std::path::Path;
 use std::time::Duration;
 
-use lapin::protocol::{AMQPClass, channel, connection, gen_class};
+use lapin::protocol::{AMQPClass, basic, channel, connection, gen_class};
 use tokio::time::timeout;
 
 use super::options::Broker;
@@ -65,6 +65,31 @@ impl Connection {
     pub async fn open_channel(&mut self) -> Result<(), Failure> {
         let open = channel::AMQPMethod::Open(channel::Open {});
         self.call(AMQPClass::Channel(open)).await.map(drop)
+    }
+
+    /// Closes the channel, which returns its unsettled deliveries to their queues.
+    pub async fn close_channel(&mut self) -> Result<(), Failure> {
+        let close = channel::AMQPMethod::Close(channel::Close {
+            reply_code: code::SUCCESS,
+            ..Default::default()
+        });
+        self.queue(&AMQPClass::Channel(close))?;
+        let call_timeout = self.call_timeout;
+        let answer = async {
+            while !matches!(self.next_method().await?, AMQPClass::Channel(_)) {}
+            Ok(())
+        };
+        let answer = timeout(call_timeout, answer).await;
+        answer.map_err(|_| Failure::timed_out())?
+    }
+
+    /// Limits the unsettled deliveries of each consumer that starts from now on.
+    pub async fn limit_prefetch(&mut self, prefetch_count: u16) -> Result<(), Failure> {
+        let qos = basic::AMQPMethod::Qos(basic::Qos {
+            prefetch_count,
+            global: false,
+        });
+        self.call(AMQPClass::Basic(qos)).await.map(drop)
     }
 
     /// Sends a method and waits for its answer. Messages that arrive meanwhile are left unsettled.
@@ -144,12 +169,7 @@ impl Connection {
     /// Says goodbye. By its answer the broker has acted on all that was queued before.
     pub async fn close(mut self) -> Result<(), Failure> {
         let goodbye = async {
-            let close = channel::AMQPMethod::Close(channel::Close {
-                reply_code: code::SUCCESS,
-                ..Default::default()
-            });
-            self.queue(&AMQPClass::Channel(close))?;
-            while !matches!(self.next_method().await?, AMQPClass::Channel(_)) {}
+            self.close_channel().await?;
             let close = connection::AMQPMethod::Close(connection::Close {
                 reply_code: code::SUCCESS,
                 ..Default::default()

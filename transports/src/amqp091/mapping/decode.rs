@@ -13,6 +13,8 @@ use crate::carrier;
 
 pub struct Delivery {
     pub tag: u64,
+    /// Whether the broker has delivered it before.
+    pub is_redelivered: bool,
     pub envelope: Envelope,
     pub fault: Option<Fault>,
     /// How many fields were re-encoded or left out.
@@ -38,10 +40,11 @@ pub fn decode(
     let size_bytes =
         (properties.len() + body.len()) as u64 + spilled.as_ref().map_or(0, |body| body.length);
     let (mut tag, mut adapted, mut is_readable) = (0, 0, true);
+    let mut is_redelivered = false;
     let envelope = Envelope::build(buffer, |draft| {
         let frame = draft.frame();
         let (exchange, routing_key);
-        (tag, exchange, routing_key) = read_deliver(&frame[method]).ok_or(())?;
+        (tag, is_redelivered, exchange, routing_key) = read_deliver(&frame[method]).ok_or(())?;
         draft.source_scope(exchange);
         let source = String::from_utf8_lossy(routing_key);
         adapted += u64::from(source.as_bytes() != routing_key);
@@ -71,20 +74,21 @@ pub fn decode(
     });
     Some(Delivery {
         tag,
+        is_redelivered,
         envelope,
         fault,
         adapted,
     })
 }
 
-/// The delivery tag, the exchange and the routing key.
+/// The delivery tag, whether it is a redelivery, the exchange and the routing key.
 #[inline]
-fn read_deliver(method: &[u8]) -> Option<(u64, &[u8], &[u8])> {
+fn read_deliver(method: &[u8]) -> Option<(u64, bool, &[u8], &[u8])> {
     let mut reader = Reader(method.strip_prefix(&DELIVER)?);
     let _consumer = reader.short_string()?;
     let tag = u64::from_be_bytes(reader.array()?);
-    let (_redelivered, exchange) = (reader.octet()?, reader.short_string()?);
-    Some((tag, exchange, reader.short_string()?))
+    let (flags, exchange) = (reader.octet()?, reader.short_string()?);
+    Some((tag, flags & 1 != 0, exchange, reader.short_string()?))
 }
 
 #[inline]

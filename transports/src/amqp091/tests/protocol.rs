@@ -12,9 +12,11 @@ use crate::amqp091::client::{Failure, Inbox, Refusal};
 use crate::amqp091::confirms::Answer::{self, Nacked, Returned, Taken};
 use crate::amqp091::confirms::{Confirms, Fingerprint};
 use crate::amqp091::mapping::decode;
-use crate::amqp091::publisher::{size_limit, verdict_on_message};
+use crate::amqp091::publisher::{kind_of, size_limit, verdict_on_message};
 use crate::amqp091::wire::PUBLISH;
+use crate::edge::DownKind;
 use crate::edge::Pacer;
+use crate::poison::Clue;
 
 const NO_PROPERTIES: &[u8] = &[0, 0];
 
@@ -137,10 +139,10 @@ fn only_some_closures_are_a_messages_fault() {
         text: text.into(),
         method: PUBLISH,
     };
-    let verdict = |code, text| verdict_on_message(&Failure::Channel(refusal(code, text)));
+    let verdict = |code, text| verdict_on_message(&refusal(code, text));
     assert!(matches!(
         verdict(406, "invalid expiration"),
-        Some(Outcome::Rejected(_))
+        Some(Outcome::Refused(_))
     ));
     assert!(matches!(
         verdict(403, "access to topic 'k' refused"),
@@ -148,10 +150,9 @@ fn only_some_closures_are_a_messages_fault() {
     ));
     assert_eq!(verdict(403, "access to exchange 'e' refused"), None);
     assert_eq!(verdict(404, "no exchange 'e'"), None);
-    assert_eq!(
-        verdict_on_message(&Failure::Connection(refusal(320, "shutdown"))),
-        None
-    );
+    let closed = |code| kind_of(&Failure::Connection(refusal(code, "")));
+    assert_eq!(closed(320), DownKind::Outage);
+    assert_eq!(closed(501), DownKind::HangUp(Clue::Complaint));
     let too_large = "PRECONDITION_FAILED - message size 9 is larger than configured max size 8";
     assert_eq!(size_limit(&refusal(406, too_large)), Some(8));
 }

@@ -15,10 +15,12 @@ pub const FLOW: u8 = 0x13;
 pub const TRANSFER: u8 = 0x14;
 pub const DISPOSITION: u8 = 0x15;
 pub const DETACH: u8 = 0x16;
+pub const END: u8 = 0x17;
 pub const CLOSE: u8 = 0x18;
 pub const SASL_MECHANISMS: u8 = 0x40;
 pub const SASL_INIT: u8 = 0x41;
 pub const SASL_OUTCOME: u8 = 0x44;
+pub const HEADER: u8 = 0x70;
 pub const MESSAGE_ANNOTATIONS: u8 = 0x72;
 pub const DATA: u8 = 0x75;
 pub const SEQUENCE: u8 = 0x76;
@@ -40,22 +42,27 @@ pub mod at {
     pub const DISPOSITION_FIRST: usize = 1;
     pub const DISPOSITION_LAST: usize = 2;
     pub const DETACH_HANDLE: usize = 0;
+    pub const HEADER_FIRST_ACQUIRER: usize = 3;
+    pub const HEADER_DELIVERY_COUNT: usize = 4;
 }
 
 /// The library reads values by recursion, with no limit of its own.
 const NESTING_MAX: usize = 32;
 
 /// A descriptor may be spelt out, though peers seldom do that.
-const NAMES: [(&str, u8); 13] = [
+const NAMES: [(&str, u8); 16] = [
     ("amqp:open:list", OPEN),
     ("amqp:attach:list", ATTACH),
     ("amqp:flow:list", FLOW),
     ("amqp:transfer:list", TRANSFER),
     ("amqp:disposition:list", DISPOSITION),
+    ("amqp:detach:list", DETACH),
+    ("amqp:end:list", END),
     ("amqp:close:list", CLOSE),
     ("amqp:sasl-mechanisms:list", SASL_MECHANISMS),
     ("amqp:sasl-init:list", SASL_INIT),
     ("amqp:sasl-outcome:list", SASL_OUTCOME),
+    ("amqp:header:list", HEADER),
     ("amqp:message-annotations:map", MESSAGE_ANNOTATIONS),
     ("amqp:data:binary", DATA),
     ("amqp:amqp-sequence:list", SEQUENCE),

@@ -98,6 +98,16 @@ impl Connection {
         self.shared.claim(serial)
     }
 
+    /// How many payloads wait to be claimed.
+    pub(super) fn unclaimed_count(&self) -> usize {
+        self.shared.unclaimed_count()
+    }
+
+    /// Whether the peer has ended the receiver's link.
+    pub(super) fn is_detached(&self) -> bool {
+        self.shared.is_detached.load(Ordering::Relaxed)
+    }
+
     /// Counts messages that begin or cease to be in flight, which tells when reads may be batched.
     pub(super) fn count_in_flight(&self, change: isize) {
         self.shared.in_flight.fetch_add(change, Ordering::Relaxed);

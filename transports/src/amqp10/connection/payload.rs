@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::Bytes;
 use shardbridge_core::ports::ScratchRange;
 
-use super::frame::{self, Composite};
+use super::frame::{self, Composite, at};
 use crate::amqp10::failure::Failure;
 use crate::scratch::Scratch;
 
@@ -67,6 +67,19 @@ impl Payload {
         let mut pairs = annotations.fields.chunks_exact(2);
         let pair = pairs.find(|pair| frame::bytes(pair[0]) == Some(name.as_bytes()))?;
         Some(frame::big_endian(pair[1].strip_prefix(&[0x83])?) as i64)
+    }
+
+    /// Whether its header says that it was delivered before. Only RabbitMQ means it when it denies
+    /// `first-acquirer`, which is also that field's default.
+    pub fn is_redelivered(&self, is_from_rabbitmq: bool) -> bool {
+        let Ok(head) = self.head() else { return false };
+        if frame::take_descriptor(&mut &head[..]) != Some(frame::HEADER) {
+            return false;
+        }
+        Composite::take(&mut &head[..]).is_some_and(|header| {
+            frame::uint(header.field(at::HEADER_DELIVERY_COUNT)).is_some_and(|count| count > 0)
+                || (is_from_rabbitmq && !frame::is_true(header.field(at::HEADER_FIRST_ACQUIRER)))
+        })
     }
 
     fn read(&self, disk_bytes_max: u64) -> Result<Bytes, Failure> {

@@ -5,7 +5,7 @@
 //! puts a serial number in its place, by which the receiver claims it.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::{Bytes, BytesMut};
@@ -38,6 +38,8 @@ pub struct Peer {
 pub struct Shared {
     pub peer: OnceLock<Peer>,
     pub in_flight: AtomicIsize,
+    /// Whether the peer has ended the tapped link, or its session.
+    pub is_detached: AtomicBool,
     unclaimed: Mutex<VecDeque<(u64, Payload)>>,
     ending: watch::Sender<Option<Failure>>,
 }
@@ -48,6 +50,11 @@ impl Shared {
         let mut unclaimed = lock(&self.unclaimed);
         std::iter::from_fn(|| unclaimed.pop_front_if(|(first, _)| *first <= serial))
             .find_map(|(found, payload)| (found == serial).then_some(payload))
+    }
+
+    /// How many deliveries have arrived that the link has yet to claim.
+    pub fn unclaimed_count(&self) -> usize {
+        lock(&self.unclaimed).len()
     }
 
     /// The first cause counts.
@@ -164,10 +171,17 @@ impl Tap {
                 {
                     intake.discard();
                     lock(&self.shared.unclaimed).clear();
+                    self.shared.is_detached.store(false, Ordering::Relaxed);
                     self.link = link_at(at::ATTACH_HANDLE);
                 } else if is_tapped(at::ATTACH_HANDLE) {
                     self.link = None;
                 }
+            }
+            frame::DETACH if is_tapped(at::DETACH_HANDLE) => {
+                self.shared.is_detached.store(true, Ordering::Relaxed);
+            }
+            frame::END if self.link.is_some_and(|(tapped, _)| tapped == channel) => {
+                self.shared.is_detached.store(true, Ordering::Relaxed);
             }
             frame::OPEN => {
                 self.meet(&body)?;

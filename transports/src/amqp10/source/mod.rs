@@ -30,6 +30,8 @@ use credit::Credit;
 
 /// A link that lasts this long, or settles a message, was worth attaching.
 const STEADY: Duration = Duration::from_secs(1);
+/// How often a link without credit looks for deliveries that were under way as it took that back.
+const STRAGGLER_INTERVAL: Duration = Duration::from_millis(100);
 
 /// All that the config says of a receiver. It opens the receiver's link.
 pub struct Inlet<P> {
@@ -155,6 +157,7 @@ impl<P: Profile> Consumer<P> {
             unsettled: HashMap::new(),
             backlog: VecDeque::new(),
             has_settled: false,
+            has_revoked: false,
         };
         feed.up();
         let result = link.flow().await;
@@ -212,6 +215,8 @@ struct Attached<'a, P: Profile> {
     /// What has arrived, and the router has had no room for.
     backlog: VecDeque<(u64, Payload)>,
     has_settled: bool,
+    /// Whether it has taken credit back, so that more may arrive than the library allows.
+    has_revoked: bool,
 }
 
 impl<P: Profile> Attached<'_, P> {
@@ -219,18 +224,28 @@ impl<P: Profile> Attached<'_, P> {
     async fn flow(&mut self) -> Result<(), Failure> {
         let (feed, mut safe) = (self.feed, Vec::new());
         let (mut stopping, mut is_stopping) = (pin!(feed.stopping()), false);
+        let mut is_fetching = feed.is_fetching();
+        let mut fetching_changed = pin!(feed.fetching_changed(is_fetching));
         loop {
             if !is_stopping {
                 self.hand_over()?;
                 let left = self.receiver.credit();
                 // With no credit left, nothing is under way that the peer could miscount.
-                if self.backlog.is_empty()
+                if is_fetching
+                    && self.backlog.is_empty()
                     && (left == 0 || !self.connection.peer().overshoots_credit)
                     && let Some(credit) = self.credit.top_up(left, self.unsettled.len())
                 {
                     self.receiver.set_credit(credit).await?;
                 }
             }
+            // Credit for deliveries that have been made already lets the peer send no other.
+            if !self.may_receive()
+                && let stragglers @ 1.. = self.connection.unclaimed_count()
+            {
+                self.receiver.set_credit(stragglers as u32).await?;
+            }
+            let may_receive = self.may_receive();
             tokio::select! {
                 biased;
                 is_open = feed.acknowledged(&mut safe) => match is_open {
@@ -238,16 +253,38 @@ impl<P: Profile> Attached<'_, P> {
                     false => return Ok(()),
                 },
                 () = &mut stopping, if !is_stopping => is_stopping = true,
-                delivery = self.receiver.recv() => {
+                () = &mut fetching_changed => {
+                    is_fetching = feed.is_fetching();
+                    fetching_changed.set(feed.fetching_changed(is_fetching));
+                    if !is_fetching {
+                        self.revoke_credit().await?;
+                    }
+                }
+                () = async { sleep(STRAGGLER_INTERVAL).await }, if !may_receive => {}
+                delivery = self.receiver.recv(), if may_receive => {
                     let mut next = Some(delivery);
                     while let Some(delivery) = next {
                         self.hold(delivery?).await?;
-                        next = self.receiver.recv().now_or_never();
+                        next = (self.may_receive()).then(|| self.receiver.recv().now_or_never()).flatten();
                     }
                 }
                 () = feed.room(), if !is_stopping && !self.backlog.is_empty() => {}
             }
         }
+    }
+
+    /// A peer that miscounts credit keeps what it has been granted.
+    async fn revoke_credit(&mut self) -> Result<(), Failure> {
+        if self.receiver.credit() > 0 && !self.connection.peer().overshoots_credit {
+            self.has_revoked = true;
+            self.receiver.set_credit(0).await?;
+        }
+        Ok(())
+    }
+
+    /// The library fails the link if it is asked for a delivery that has no credit.
+    fn may_receive(&self) -> bool {
+        !self.has_revoked || self.receiver.credit() > 0 || self.connection.is_detached()
     }
 
     async fn hold(&mut self, delivery: Delivery<u64>) -> Result<(), Failure> {
@@ -276,6 +313,9 @@ impl<P: Profile> Attached<'_, P> {
             )?;
             if decoded.adapted > 0 {
                 self.feed.count_adapted(decoded.adapted);
+            }
+            if payload.is_redelivered(self.connection.peer().is_rabbitmq) {
+                self.feed.count_redelivery();
             }
             self.feed.push(0, serial, decoded.envelope, decoded.fault);
         }

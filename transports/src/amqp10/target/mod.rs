@@ -3,9 +3,9 @@
 mod lane;
 pub(super) mod outcome;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -30,7 +30,7 @@ const SEND_WINDOW: Room = Room {
 pub const LINKS_MAX: usize = 256;
 /// Left free for the hooks, and for a session whose end is still under way.
 const SPARE_SESSIONS: usize = 2;
-/// How long lanes get to note what they had in flight when the peer closed the connection.
+/// How long lanes get to report what was answered before the peer closed the connection.
 const POST_MORTEM: Duration = Duration::from_secs(1);
 
 /// All that the config says of a sender. It opens the sender's link.
@@ -58,7 +58,6 @@ impl<P: Profile> Connector for Outlet<P> {
                 address: self.address.clone(),
                 ..*self
             },
-            suspects: Mutex::default(),
         };
         edge::sender(&self.name, &setup, SEND_WINDOW, producer)
     }
@@ -66,9 +65,6 @@ impl<P: Profile> Connector for Outlet<P> {
 
 struct Producer<P> {
     outlet: Outlet<P>,
-    /// The serials of messages that were in flight when the peer reported an error without saying
-    /// whose. They go again one at a time, on this connection or the next.
-    suspects: Mutex<HashSet<u64>>,
 }
 
 /// What the lanes of one connection share.

@@ -2,7 +2,7 @@
 
 use fe2o3_amqp::types::messaging;
 use shardbridge_core::ports::Outcome;
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::reason::Reason;
 
 use crate::amqp10::connection::Peer;
 use crate::amqp10::failure::{Class, Condition};
@@ -29,15 +29,15 @@ pub fn of_delivery(
         }
         // This is its nack, which says nothing against the message.
         Rejected(_) if peer.is_rabbitmq => {
-            Outcome::AddressRefused(said("rejected") + "; a queue is full or unavailable")
+            Outcome::AddressUnavailable(said("rejected") + "; a queue is full or unavailable")
         }
         Rejected(_) => Outcome::Refused(said("rejected") + ", and gave no reason"),
         Released(_) => Outcome::AddressRefused(
             said("released") + "; check that a queue exists there, or is bound",
         ),
-        Modified(modified) if modified.undeliverable_here == Some(true) => Outcome::Rejected(
-            Reason::new(ReasonCode::Rejected, said("returned") + " as undeliverable"),
-        ),
+        Modified(modified) if modified.undeliverable_here == Some(true) => {
+            Outcome::Refused(said("returned") + " as undeliverable")
+        }
         Modified(_) => Outcome::Refused(said("returned") + " as modified"),
         _ => Outcome::Refused(said("gave an unknown outcome to")),
     }
@@ -48,6 +48,7 @@ pub fn of_class(class: Class, cause: String) -> Outcome {
     match class {
         Class::Message(code) => Outcome::Rejected(Reason::new(code, cause)),
         Class::Address => Outcome::AddressRefused(cause),
+        Class::Full => Outcome::AddressUnavailable(cause),
         Class::Passing(retry_after) => Outcome::Unavailable { cause, retry_after },
         Class::Unclear => Outcome::Refused(cause),
     }

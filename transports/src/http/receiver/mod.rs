@@ -65,6 +65,10 @@ impl Connector for Planned {
         };
         edge::receiver(&self.name, &setup, receiver)
     }
+
+    fn source_can_wait(&self) -> bool {
+        false
+    }
 }
 
 struct Receiver {

@@ -1,4 +1,5 @@
-//! Order per key: of each key's parcels, only the oldest may be under way.
+//! Order per key: of each key's parcels, only the oldest may be under way. One that has been
+//! overtaken has no order left to keep.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
@@ -29,7 +30,7 @@ struct Times {
 
 impl Lanes {
     pub fn push(&mut self, parcel: Parcel, now: Instant) {
-        let lane = parcel.key.map(|key| self.behind.entry(key));
+        let lane = lane_of(&parcel).map(|key| self.behind.entry(key));
         let waiting = Waiting { parcel, since: now };
         match lane {
             Some(Entry::Occupied(lane)) => return lane.into_mut().push_back(waiting),
@@ -53,7 +54,7 @@ impl Lanes {
 
     pub fn finish(&mut self, parcel: &Parcel) {
         self.under_way.remove(&parcel.ticket);
-        if let Some(Entry::Occupied(mut lane)) = parcel.key.map(|key| self.behind.entry(key)) {
+        if let Some(Entry::Occupied(mut lane)) = lane_of(parcel).map(|key| self.behind.entry(key)) {
             match lane.get_mut().pop_front() {
                 Some(next) => self.ready.push_back(next),
                 None => _ = lane.remove(),
@@ -61,16 +62,21 @@ impl Lanes {
         }
     }
 
-    /// Whether one request accounts for half of the longest wait. If not, a timeout only means that
-    /// the queue is long, and cutting its requests would bring nothing but duplicates.
-    pub fn is_stuck(&self, now: Instant) -> bool {
+    /// The requests that each account for half of the longest wait. With none, a timeout only means
+    /// that the queue is long, and cutting its requests would bring nothing but duplicates.
+    pub fn stuck(&self, now: Instant) -> Vec<Ticket> {
         let pushed = self.under_way.values().map(|times| times.pushed);
         let oldest = pushed
             .chain(self.ready.iter().map(|waiting| waiting.since))
             .min();
-        let slowest = self.under_way.values().map(|times| times.started).min();
-        oldest
-            .zip(slowest)
-            .is_some_and(|(oldest, slowest)| now - slowest >= (now - oldest) / 2)
+        let longest_wait = now - oldest.unwrap_or(now);
+        (self.under_way.iter())
+            .filter(|(_, times)| now - times.started >= longest_wait / 2)
+            .map(|(ticket, _)| *ticket)
+            .collect()
     }
+}
+
+fn lane_of(parcel: &Parcel) -> Option<u64> {
+    parcel.key.filter(|_| !parcel.is_overtaken)
 }

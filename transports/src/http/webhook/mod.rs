@@ -15,17 +15,15 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http::{Method, Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use shardbridge_core::ports::{Connector, Endpoint, Link, LinkPlan, LinkSetup, Outcome, Room};
 
 use super::client::{Client, Failure, retry_after};
 use super::sender;
-use crate::edge::{self, Down, Parcel, Sends, Target};
+use crate::edge::{self, Down, DownKind, Parcel, Sends, Target};
 use lanes::Lanes;
 use options::Options;
 
@@ -33,6 +31,8 @@ const WINDOW: Room = Room {
     messages: 4096,
     bytes: 32 << 20,
 };
+/// After so many failures in a row, what waits here goes back to the engine, which then probes.
+const FAILURES_MAX: usize = 32;
 /// A response's body is read only to keep its connection, which is worth no more than this.
 const DISCARD_BYTES_MAX: usize = 256 << 10;
 const DISCARD_TIMEOUT: Duration = Duration::from_millis(250);
@@ -66,6 +66,8 @@ impl Target for Webhook {
         let mut timed_out = pin!(sends.timed_out());
         // Once the server is down, open requests still finish: to cut them would make duplicates.
         let mut outage: Option<Down> = None;
+        let mut failures = 0;
+        (client.reach(&self.options.uri).await).map_err(|failure| self.unreachable(&failure))?;
         sends.up();
         loop {
             while outage.is_none()
@@ -88,18 +90,36 @@ impl Target for Webhook {
                     let now = Instant::now();
                     parcels.drain(..).for_each(|parcel| lanes.push(parcel, now));
                 }
-                Some((parcel, result)) = under_way.next() => match result {
-                    Ok(outcome) => {
-                        lanes.finish(&parcel);
-                        sends.report(parcel.ticket, outcome);
+                Some((parcel, result)) = under_way.next() => {
+                    let down = match result {
+                        Ok((outcome, retry_after)) => {
+                            let cause = complaint(&outcome);
+                            failures = match cause {
+                                None => 0,
+                                // That a retry fails again says little of the server.
+                                Some(_) => failures + usize::from(!parcel.is_overtaken),
+                            };
+                            let down = cause
+                                .filter(|_| retry_after.is_some() || failures >= FAILURES_MAX)
+                                .map(|cause| hand_back(cause, &outcome, retry_after));
+                            lanes.finish(&parcel);
+                            sends.report(parcel.ticket, outcome);
+                            down
+                        }
+                        Err(down) => Some(down),
+                    };
+                    if let Some(down) = down
+                        && outage.as_ref().is_none_or(|known| known.retry_after < down.retry_after)
+                    {
+                        outage = Some(down);
                     }
-                    Err(down) if outage.as_ref().is_none_or(|known| known.retry_after < down.retry_after) => outage = Some(down),
-                    Err(_) => {}
-                },
+                }
                 () = &mut timed_out => {
-                    if lanes.is_stuck(Instant::now()) {
-                        let host = &self.options.host;
-                        return Err(outage.unwrap_or_else(|| format!("{host} did not answer within `send_timeout`").into()));
+                    let stuck = lanes.stuck(Instant::now());
+                    if !stuck.is_empty() {
+                        let cause = format!("{} did not answer within `send_timeout`", self.options.host);
+                        stuck.into_iter().for_each(|ticket| sends.report(ticket, Outcome::Refused(cause.clone())));
+                        return Err(outage.unwrap_or(Down { kind: DownKind::HandBack, ..cause.into() }));
                     }
                     timed_out.set(sends.timed_out());
                 }
@@ -109,17 +129,18 @@ impl Target for Webhook {
 }
 
 impl Webhook {
+    /// The outcome, and how long the server asks all requests to wait.
     async fn deliver(
         &self,
         client: &Client,
         parcel: &Parcel,
         sends: &Sends,
-    ) -> Result<Outcome, Down> {
+    ) -> Result<(Outcome, Option<Duration>), Down> {
         let host = &self.options.host;
         let build = || request::build(&self.options, parcel);
         let (request, adapted) = match build() {
             Ok(built) => built,
-            Err(reason) => return Ok(Outcome::Rejected(reason)),
+            Err(reason) => return Ok((Outcome::Rejected(reason), None)),
         };
         let mut result = client.send(request).await;
         // A server may close an idle connection just as it is used again.
@@ -130,14 +151,13 @@ impl Webhook {
         }
         let response = match result {
             Ok(response) => response,
-            Err(Failure::Unanswered(cause)) if self.is_alive(client).await => {
-                return Ok(Outcome::Refused(format!(
-                    "{host} hangs up on this message, which may be too large for it: {cause}"
-                )));
+            Err(Failure::Unanswered(cause)) => {
+                let cause = format!(
+                    "{host} hangs up on the request, which may be too large for it: {cause}"
+                );
+                return Ok((Outcome::Refused(cause), None));
             }
-            Err(failure) => {
-                return Err(format!("{host}: {failure}; check `url`, `tls` and the server").into());
-            }
+            Err(failure) => return Err(self.unreachable(&failure)),
         };
         let (head, body) = response.into_parts();
         discard(body).await;
@@ -145,24 +165,38 @@ impl Webhook {
             sends.count_adapted(adapted);
         }
         let wait = retry_after(&head.headers, SystemTime::now());
-        answer::judge(
-            host,
-            head.status,
-            wait,
-            self.options.append.extends(&parcel.address),
-        )
+        let has_address_in_url = self.options.append.extends(&parcel.address);
+        let outcome = answer::judge(host, head.status, wait, has_address_in_url);
+        let is_throttled = matches!(
+            outcome,
+            Outcome::Unavailable { .. } | Outcome::AddressUnavailable(_)
+        );
+        Ok((outcome, wait.filter(|_| is_throttled)))
     }
 
-    /// Whether the server itself, and not only a gateway in front of it, answers anything.
-    async fn is_alive(&self, client: &Client) -> bool {
-        let mut probe = Request::new(Bytes::new());
-        *probe.method_mut() = Method::OPTIONS;
-        *probe.uri_mut() = self.options.uri.clone();
-        let is_outage = |status: StatusCode| matches!(status.as_u16(), 502..=504);
-        client
-            .send(probe)
-            .await
-            .is_ok_and(|response| !is_outage(response.status()))
+    fn unreachable(&self, failure: &Failure) -> Down {
+        let host = &self.options.host;
+        format!("{host}: {failure}; check `url`, `tls` and the server").into()
+    }
+}
+
+/// What the server said, if it may say so to every request.
+fn complaint(outcome: &Outcome) -> Option<&str> {
+    match outcome {
+        Outcome::Unavailable { cause, .. }
+        | Outcome::AddressUnavailable(cause)
+        | Outcome::AddressRefused(cause)
+        | Outcome::Refused(cause) => Some(cause),
+        Outcome::Accepted | Outcome::Interrupted | Outcome::Rejected(_) => None,
+    }
+}
+
+fn hand_back(cause: &str, outcome: &Outcome, retry_after: Option<Duration>) -> Down {
+    Down {
+        cause: cause.into(),
+        // The engine honours a wait that the outcome carries.
+        retry_after: retry_after.filter(|_| !matches!(outcome, Outcome::Unavailable { .. })),
+        kind: DownKind::HandBack,
     }
 }
 

@@ -37,6 +37,10 @@ impl Append {
 }
 
 impl Sender for Append {
+    fn orders_by_key(&self) -> bool {
+        true
+    }
+
     fn check_address(&self, address: &[u8]) -> Result<(), String> {
         if !self.extends(address) {
             return Ok(());

@@ -68,19 +68,22 @@ fn statuses_fall_into_their_classes() {
         wait,
         has_address,
     ) {
-        Err(_) => "wait",
-        Ok(Outcome::Accepted) => "accepted",
-        Ok(Outcome::AddressRefused(_)) => "address",
-        Ok(Outcome::Rejected(reason)) => reason.code.name(),
-        Ok(_) => "retry",
+        Outcome::Accepted => "accepted",
+        Outcome::Unavailable { .. } => "busy",
+        Outcome::AddressUnavailable(_) => "address busy",
+        Outcome::AddressRefused(_) => "address",
+        Outcome::Refused(_) => "refused",
+        Outcome::Rejected(reason) => reason.code.name(),
+        Outcome::Interrupted => "interrupted",
     };
     for (statuses, fixed, appended) in [
         (&[200, 202, 204][..], "accepted", "accepted"),
-        (&[301, 307, 403, 404, 405, 410], "wait", "address"),
-        (&[101, 401, 408, 429, 502, 503, 504], "wait", "wait"),
-        (&[409, 425, 500, 507, 999], "retry", "retry"),
+        (&[301, 307, 403, 404, 405, 410], "refused", "address"),
+        (&[101, 400, 401, 408, 409, 415, 425], "refused", "refused"),
+        (&[429, 503], "busy", "address busy"),
+        (&[500, 502, 504, 521, 999], "refused", "address busy"),
         (&[413, 414, 431], "too_large", "too_large"),
-        (&[400, 415, 422], "rejected", "rejected"),
+        (&[422], "rejected", "rejected"),
     ] {
         for &status in statuses {
             assert_eq!(
@@ -90,7 +93,18 @@ fn statuses_fall_into_their_classes() {
             );
         }
     }
-    assert_eq!(class(500, Some(Duration::ZERO), false), "wait");
+    assert_eq!(class(500, Some(Duration::ZERO), false), "busy");
+}
+
+fn parcel(ticket: u32, is_overtaken: bool) -> Parcel {
+    Parcel {
+        ticket: Ticket(ticket),
+        envelope: Envelope::default(),
+        address: Default::default(),
+        serial: 0,
+        key: Some(7),
+        is_overtaken,
+    }
 }
 
 #[test]
@@ -98,22 +112,24 @@ fn a_long_queue_is_not_a_stuck_request() {
     let start = Instant::now();
     let at = |seconds| start + Duration::from_secs(seconds);
     let mut lanes = Lanes::default();
-    for ticket in [Ticket(0), Ticket(1)] {
-        lanes.push(
-            Parcel {
-                ticket,
-                envelope: Envelope::default(),
-                address: Default::default(),
-                serial: 0,
-                key: Some(7),
-            },
-            start,
-        );
-    }
+    lanes.push(parcel(0, false), start);
+    lanes.push(parcel(1, false), start);
     let first = lanes.start(start).unwrap();
     assert!(lanes.start(start).is_none());
     lanes.finish(&first);
     assert_eq!(lanes.start(at(29)).unwrap().ticket, Ticket(1));
-    assert!(!lanes.is_stuck(at(30)));
-    assert!(lanes.is_stuck(at(60)));
+    assert_eq!(lanes.stuck(at(30)), []);
+    assert_eq!(lanes.stuck(at(60)), [Ticket(1)]);
+}
+
+#[test]
+fn an_overtaken_message_neither_blocks_nor_frees_its_key() {
+    let (now, mut lanes) = (Instant::now(), Lanes::default());
+    for (ticket, is_overtaken) in [(0, true), (1, false), (2, false)] {
+        lanes.push(parcel(ticket, is_overtaken), now);
+    }
+    let overtaken = lanes.start(now).unwrap();
+    assert_eq!(lanes.start(now).unwrap().ticket, Ticket(1));
+    lanes.finish(&overtaken);
+    assert!(lanes.start(now).is_none());
 }

@@ -106,6 +106,7 @@ pub struct Terms {
     pub qos_max: Qos,
     pub retain_available: bool,
     pub identifiers_available: bool,
+    pub topic_alias_maximum: u16,
 }
 
 impl Default for Terms {
@@ -119,6 +120,7 @@ impl Default for Terms {
             qos_max: Qos::Two,
             retain_available: true,
             identifiers_available: false,
+            topic_alias_maximum: 0,
         }
     }
 }
@@ -222,6 +224,7 @@ fn read_connack<'a>(
             properties::MAXIMUM_PACKET_SIZE => {
                 terms.packet_bytes_max = terms.packet_bytes_max.min(number as usize)
             }
+            properties::TOPIC_ALIAS_MAXIMUM => terms.topic_alias_maximum = number as u16,
             properties::SESSION_EXPIRY => terms.session_expiry_s = Some(number),
             properties::SERVER_KEEP_ALIVE => terms.keep_alive_s = Some(number as u16),
             properties::MAXIMUM_QOS => {

@@ -12,6 +12,7 @@ pub const SESSION_EXPIRY: u8 = 0x11;
 pub const SERVER_KEEP_ALIVE: u8 = 0x13;
 pub const REASON_STRING: u8 = 0x1f;
 pub const RECEIVE_MAXIMUM: u8 = 0x21;
+pub const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
 pub const MAXIMUM_QOS: u8 = 0x24;
 pub const RETAIN_AVAILABLE: u8 = 0x25;
 pub const USER: u8 = 0x26;

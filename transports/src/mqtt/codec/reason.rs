@@ -5,9 +5,12 @@ use std::fmt;
 use crate::mqtt::text;
 
 pub const NOT_AUTHORIZED: u8 = 0x87;
+pub const SERVER_BUSY: u8 = 0x89;
 pub const SESSION_TAKEN_OVER: u8 = 0x8e;
 pub const TOPIC_NAME_INVALID: u8 = 0x90;
 pub const PACKET_TOO_LARGE: u8 = 0x95;
+pub const RATE_TOO_HIGH: u8 = 0x96;
+pub const QUOTA_EXCEEDED: u8 = 0x97;
 pub const PAYLOAD_FORMAT_INVALID: u8 = 0x99;
 
 /// A reason code with the broker's comment.
@@ -43,7 +46,7 @@ impl fmt::Display for Answer<'_> {
             0x86 => "bad user name or password; check `username` and `password`",
             NOT_AUTHORIZED => "not authorized; check the login and the broker's access rules",
             0x88 => "server unavailable",
-            0x89 => "server busy",
+            SERVER_BUSY => "server busy",
             0x8a => "banned",
             0x8b => "server shutting down",
             0x8c => "bad authentication method",
@@ -56,8 +59,8 @@ impl fmt::Display for Answer<'_> {
             0x93 => "receive maximum exceeded",
             0x94 => "topic alias invalid",
             PACKET_TOO_LARGE => "packet too large",
-            0x96 => "message rate too high",
-            0x97 => "quota exceeded",
+            RATE_TOO_HIGH => "message rate too high",
+            QUOTA_EXCEEDED => "quota exceeded",
             0x98 => "administrative action",
             PAYLOAD_FORMAT_INVALID => "payload format invalid",
             0x9a => "retain not supported",

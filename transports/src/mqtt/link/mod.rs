@@ -15,6 +15,7 @@ use super::Blueprint;
 use super::buffer::ReceiveBuffer;
 use super::codec::control::{self, Terms};
 use super::connection::{Blame, Dialer, KeepAlive, Loss};
+use super::drops::{self, DropWatch};
 use super::inbound::{Inbound, Pause, Way};
 use super::options::{Broker, SessionOptions};
 use super::outbound::Outbound;
@@ -26,6 +27,9 @@ use super::subscriptions::Subscriptions;
 /// this long for the broker to close first.
 const LINGER: Duration = Duration::from_secs(2);
 const SCRATCH_RETRY: Duration = Duration::from_secs(1);
+/// Mosquitto discards the packets that its socket does not take, beyond 1,000 by default. With a
+/// window of about that size, they wait in its queue of messages instead.
+const NARROW_WINDOW_MAX: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -51,6 +55,7 @@ pub struct MqttLink {
     subscriptions: Subscriptions,
     inbound: Inbound,
     outbound: Outbound,
+    drops: DropWatch,
     /// Why the socket was not read to its end.
     pause: Option<Pause>,
     /// A failed write. What the broker said before it is still read.
@@ -88,6 +93,7 @@ impl MqttLink {
                 is_receiving,
             ),
             outbound: Outbound::new(&name, options.version, send_maximum, sends_qos2),
+            drops: DropWatch::new(&name, options.version, options.brokers.len()),
             pause: None,
             write_failure: None,
             cause: "connecting".into(),
@@ -168,8 +174,12 @@ impl MqttLink {
             KeepAlive::new(terms.keep_alive_s.unwrap_or(self.options.keep_alive_s), now);
         self.subscriptions
             .connected(terms, self.dialer.broker(), is_resumed);
+        let is_mosquitto = self.options.is_mosquitto(terms);
+        let must_keep_up = is_mosquitto && self.options.source_window() > NARROW_WINDOW_MAX;
         self.inbound
-            .connected(asked_s > 0 && expiry_s > 0, is_resumed);
+            .connected(asked_s > 0 && expiry_s > 0, is_resumed, must_keep_up);
+        let is_watched = is_mosquitto && self.inbound.is_receiving();
+        self.drops.connected(self.dialer.broker(), is_watched, now);
         self.outbound.connected(terms, &mut self.output);
     }
 
@@ -190,6 +200,8 @@ impl MqttLink {
         }
         if self.inbound.is_receiving() {
             self.subscriptions.poll(&mut self.output, now)?;
+            let is_subscribed = || self.subscriptions.brings(drops::TOPIC);
+            self.drops.poll(is_subscribed, &mut self.output, now);
         }
         Ok(())
     }
@@ -203,9 +215,7 @@ impl MqttLink {
         self.input.clear();
         self.output = Output::default();
         (self.pause, self.write_failure) = (None, None);
-        if self.outbound.disconnected(loss, written, turn.outcomes) {
-            self.dialer.forgive();
-        }
+        let was_sending = self.outbound.disconnected(loss, written, turn.outcomes);
         self.phase = match self.phase {
             Phase::Waiting(until) => Phase::Waiting(until),
             Phase::Connecting(_) => {
@@ -215,13 +225,17 @@ impl MqttLink {
                     logged.clone_from(&self.cause);
                     tracing::warn!("{}: {}; still trying", self.name, self.cause);
                 }
+                self.outbound.unreachable();
                 Phase::Waiting(now + self.dialer.failed(written > 0))
             }
             Phase::Connected => {
                 self.cause = format!("lost the connection to {}: {}", self.broker(), loss.cause);
                 tracing::warn!("{}: {}; reconnecting", self.name, self.cause);
                 self.inbound.disconnected();
-                Phase::Waiting(now + self.dialer.lost(loss.blame, now))
+                if self.outbound.has_progressed() {
+                    self.dialer.progressed();
+                }
+                Phase::Waiting(now + self.dialer.lost(loss.blame, was_sending, now))
             }
             Phase::Closing(_) | Phase::Closed => Phase::Closed,
         };
@@ -243,6 +257,7 @@ impl MqttLink {
                 turn.wake_by(self.keep_alive.deadline());
                 if self.inbound.is_receiving() {
                     turn.wake_by(self.subscriptions.deadline());
+                    turn.wake_by(self.drops.deadline());
                 }
             }
             Phase::Closed => {}
@@ -291,12 +306,12 @@ impl Link for MqttLink {
                     .get_or_insert_with(|| Loss::new(Blame::Message, error.to_string()));
             }
             let written = stream.written();
-            self.outbound.written(written, turn.outcomes);
+            let may_send = self.outbound.written(written, turn.outcomes);
             if written < self.output.end() && written > before {
                 // A ping may be stuck behind a large message that is moving.
                 self.keep_alive.excuse();
             }
-            if was_full && self.output.has_room() {
+            if may_send || (was_full && self.output.has_room()) {
                 turn.wake_by(turn.now.moment);
             }
             if written == self.output.end() && self.phase == Phase::Closing(Moment::NEVER) {
@@ -310,13 +325,21 @@ impl Link for MqttLink {
         if self.phase == Phase::Connected {
             self.lose(
                 &Loss::new(
-                    Blame::Other,
+                    Blame::Message,
                     "a message was not answered within `send_timeout`",
                 ),
                 turn,
             );
             self.schedule(turn);
         }
+    }
+
+    fn source_window(&self) -> usize {
+        self.options.source_window()
+    }
+
+    fn broker_drops(&self) -> Option<u64> {
+        self.drops.rise()
     }
 
     fn stop_receiving(&mut self) {

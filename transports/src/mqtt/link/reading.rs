@@ -6,9 +6,10 @@ use shardbridge_core::ports::Turn;
 
 use super::{MqttLink, Phase};
 use crate::mqtt::codec::control::{self, Control};
-use crate::mqtt::codec::reason::SESSION_TAKEN_OVER;
-use crate::mqtt::codec::{Header, Malformed, kind};
+use crate::mqtt::codec::reason::{QUOTA_EXCEEDED, SESSION_TAKEN_OVER};
+use crate::mqtt::codec::{Header, Malformed, Qos, kind};
 use crate::mqtt::connection::{Blame, Loss};
+use crate::mqtt::drops;
 use crate::mqtt::inbound::{Step, Way};
 
 /// Bounds a turn, so that one busy connection does not starve the shard.
@@ -79,6 +80,18 @@ impl MqttLink {
             return Ok(Step::Wants(Header::BYTES_MAX));
         };
         if header.is_publish() {
+            if self.drops.may_concern(header, bytes) {
+                if bytes.len() < header.size_bytes {
+                    return Ok(Step::Wants(header.size_bytes));
+                }
+                if self.drops.read(header, bytes, turn.now.moment)
+                    && header.qos() == Ok(Qos::Zero)
+                    && !self.subscriptions.brings(drops::TOPIC)
+                {
+                    self.input.skip(header.size_bytes);
+                    return Ok(Step::Advanced);
+                }
+            }
             let must_read = self.must_read();
             let way = &mut Way {
                 turn,
@@ -118,6 +131,11 @@ impl MqttLink {
             Control::PubRel(packet_id) => self
                 .output
                 .put_control(control::ack(kind::PUBCOMP, packet_id)),
+            Control::SubAck(packet_id, _) | Control::UnsubAck(packet_id, _)
+                if drops::PACKET_IDS.contains(&packet_id) =>
+            {
+                self.drops.answered()
+            }
             Control::SubAck(packet_id, answer) => {
                 self.subscriptions.subscribed(packet_id, answer)?
             }
@@ -138,6 +156,7 @@ impl MqttLink {
             Control::Disconnect(answer) => {
                 let blame = match answer.code {
                     SESSION_TAKEN_OVER => Blame::Eviction,
+                    QUOTA_EXCEEDED => Blame::Quota,
                     _ if answer.may_blame_message() => Blame::Message,
                     _ => Blame::Other,
                 };

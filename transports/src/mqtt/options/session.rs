@@ -8,12 +8,17 @@ use shardbridge_core::time::Backoff;
 
 use super::broker::{Broker, Brokers};
 use super::{read_qos, read_topic};
+use crate::mqtt::codec::control::Terms;
 use crate::mqtt::codec::{Qos, Version};
 use crate::mqtt::text::{self, FIELD_BYTES_MAX};
 
 const SESSION_EXPIRY_DEFAULT_S: u32 = 7 * 24 * 60 * 60;
 /// Leaves room for the suffix of a shard.
 const CLIENT_ID_BYTES_MAX: usize = FIELD_BYTES_MAX - 32;
+/// MQTT has no field for a broker's name. This default of `max_topic_alias` is Mosquitto's mark.
+const MOSQUITTO_TOPIC_ALIASES: u16 = 10;
+/// 3.1.1 leaves the window to the broker. This is Mosquitto's default.
+const V311_SOURCE_WINDOW: usize = 20;
 
 /// It holds a password, and so is not `Debug`.
 #[derive(Clone)]
@@ -21,6 +26,8 @@ pub struct SessionOptions {
     pub brokers: Vec<Broker>,
     pub client_id: String,
     pub version: Version,
+    /// `None` leaves it to the CONNACK.
+    is_mosquitto: Option<bool>,
     pub keep_alive_s: u16,
     /// 0 for an ephemeral session, which starts clean.
     pub session_expiry_s: u32,
@@ -75,13 +82,20 @@ impl SessionOptions {
             brokers: brokers.all,
             client_id: read_client_id(&section, is_persistent),
             version: read_version(&section),
+            is_mosquitto: section.get("broker_kind").and_then(|setting| {
+                setting.choice(&[
+                    ("auto", None),
+                    ("mosquitto", Some(true)),
+                    ("other", Some(false)),
+                ])?
+            }),
             keep_alive_s: section
                 .get("keep_alive")
                 .and_then(|setting| whole_seconds(&setting, u16::MAX))
                 .unwrap_or(30),
             session_expiry_s: read_expiry(&section, is_persistent),
             lasting_expiry_s: may_last.then(|| read_lasting_expiry(&section)),
-            receive_maximum: window("receive_maximum").unwrap_or(1024),
+            receive_maximum: window("receive_maximum").unwrap_or(u16::MAX),
             send_maximum: window("send_maximum"),
             no_local: section
                 .get("no_local")
@@ -106,6 +120,19 @@ impl SessionOptions {
         options.check_login(&section);
         options.check_fit(session, &section, endpoints);
         options
+    }
+
+    /// Whether to take the broker that granted these terms for a Mosquitto.
+    pub fn is_mosquitto(&self, terms: &Terms) -> bool {
+        (self.is_mosquitto).unwrap_or(terms.topic_alias_maximum == MOSQUITTO_TOPIC_ALIASES)
+    }
+
+    /// The most messages that the broker is known to send unacknowledged.
+    pub fn source_window(&self) -> usize {
+        match self.version {
+            Version::V5 => self.receive_maximum.into(),
+            Version::V311 => V311_SOURCE_WINDOW,
+        }
     }
 
     fn check_login(&self, section: &Section<'_>) {

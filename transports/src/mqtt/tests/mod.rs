@@ -6,6 +6,7 @@ mod config;
 mod connection;
 mod leftovers;
 mod machine;
+mod mosquitto;
 mod receiving;
 mod rig;
 mod sending;

@@ -1,11 +1,13 @@
 //! From an offer to its outcome.
 
+use std::time::Duration;
+
 use rumqttc::v5::mqttbytes::v5::Packet;
 use shardbridge_core::envelope::{Envelope, Property};
 use shardbridge_core::ports::{Offer, Outcome};
 use shardbridge_core::reason::ReasonCode;
 
-use super::rig::{CONFIG, Config};
+use super::rig::{CONFIG, Config, seconds};
 use crate::mqtt::codec::control::ack;
 use crate::mqtt::codec::kind::{PUBACK, PUBCOMP, PUBREC, PUBREL};
 
@@ -72,7 +74,9 @@ fn reason_codes_say_who_is_to_blame() {
         (0x90, "Rejected"),
         (0x95, "Rejected"),
         (0x99, "Rejected"),
-        (0x97, "Refused"),
+        (0x97, "Unavailable"),
+        (0x89, "Unavailable"),
+        (0x83, "Refused"),
         (0x80, "Refused"),
     ] {
         rig.offer_all(0..1);
@@ -207,10 +211,10 @@ fn the_brokers_limits_on_qos_retain_and_size_are_honoured() {
 
 /// The broker closes the connection on two of the messages, before it has answered those ahead of them.
 #[test]
-fn messages_that_kill_the_connection_are_rejected_and_the_rest_flow() {
+fn messages_that_kill_the_connection_are_refused_and_the_rest_flow() {
     let mut rig = CONFIG.up();
     let mut queue: Vec<u32> = (0..10).collect();
-    let mut ended = Vec::new();
+    let (mut ended, mut delay) = (Vec::new(), Duration::ZERO);
     for _ in 0..40 {
         rig.offer_all(queue.clone());
         let sent = rig.publishes();
@@ -219,6 +223,7 @@ fn messages_that_kill_the_connection_are_rejected_and_the_rest_flow() {
             .any(|publish| publish.payload == "3" || publish.payload == "6")
         {
             rig.hang_up();
+            delay += rig.await_dial();
             rig.connect(true, &[]);
         } else {
             sent.iter()
@@ -230,7 +235,7 @@ fn messages_that_kill_the_connection_are_rejected_and_the_rest_flow() {
             .filter(|(_, outcome)| *outcome != Outcome::Interrupted)
         {
             queue.retain(|queued| *queued != number);
-            ended.push((number, matches!(outcome, Outcome::Rejected(_))));
+            ended.push((number, matches!(outcome, Outcome::Refused(_))));
         }
     }
     assert!(
@@ -240,20 +245,64 @@ fn messages_that_kill_the_connection_are_rejected_and_the_rest_flow() {
             .eq((0..10).map(|number| (number, number == 3 || number == 6))),
         "{ended:?}"
     );
+    assert!(delay < seconds(1), "{delay:?}");
     assert_eq!(rig.offer_all(10..20), 10);
+
+    // A retry waits for the others, goes alone, and is known at the first loss.
+    assert_eq!((rig.offer_all(3..4), rig.offer_all(20..21)), (0, 0));
+    for publish in rig.publishes() {
+        rig.machine.to_link.extend(ack(PUBACK, publish.pkid));
+    }
+    rig.visit(|link, turn| link.poll(turn));
+    assert_eq!((rig.take_outcomes().len(), rig.offer_all([3, 20])), (10, 1));
+    rig.run();
+    rig.hang_up();
+    assert!(matches!(
+        rig.take_outcomes()[..],
+        [(3, Outcome::Refused(_))]
+    ));
 }
 
 #[test]
-fn timeouts_shutdowns_and_evictions_convict_no_message() {
-    for goodbye in [&b""[..], b"\xe0\x01\x8b", b"\xe0\x01\x8e"] {
+fn a_broker_that_hangs_up_on_everything_is_redialled_with_backoff() {
+    let mut rig = CONFIG.up();
+    let waits = Vec::from_iter((0..20).map(|_| {
+        rig.offer_all(0..5);
+        rig.run();
+        rig.hang_up();
+        let wait = rig.await_dial();
+        rig.connect(true, &[]);
+        wait
+    }));
+    assert!(
+        waits[14..].iter().all(|wait| *wait > seconds(2)),
+        "{waits:?}"
+    );
+}
+
+#[test]
+fn a_message_that_is_never_answered_is_refused_at_the_third_timeout() {
+    let mut rig = CONFIG.up();
+    for is_last in [false, false, true] {
+        rig.offer_all(0..1);
+        rig.run();
+        rig.visit(|link, turn| link.send_timed_out(turn));
+        assert_eq!(
+            matches!(rig.take_outcomes()[0].1, Outcome::Refused(_)),
+            is_last
+        );
+        rig.connect(true, &[]);
+    }
+}
+
+#[test]
+fn shutdowns_and_evictions_convict_no_message() {
+    for goodbye in [b"\xe0\x01\x8b", b"\xe0\x01\x8e"] {
         let mut rig = CONFIG.up();
         for _ in 0..5 {
             rig.offer_all(0..1);
             rig.run();
-            match goodbye {
-                b"" => rig.visit(|link, turn| link.send_timed_out(turn)),
-                _ => rig.feed(goodbye),
-            }
+            rig.feed(goodbye);
             assert_eq!(rig.take_outcomes(), [(0, Outcome::Interrupted)]);
             rig.connect(true, &[]);
         }

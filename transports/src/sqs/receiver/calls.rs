@@ -36,6 +36,10 @@ impl Queue {
         Ok(Self { client, url })
     }
 
+    pub async fn verify(&self) -> Result<(), Failure> {
+        client::verify(&self.client, &self.url).await
+    }
+
     pub async fn receive(
         &self,
         options: &ReceiverOptions,

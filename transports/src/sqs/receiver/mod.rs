@@ -8,7 +8,7 @@ pub(super) mod leases;
 
 use std::time::Duration;
 
-use aws_sdk_sqs::types::{BatchResultErrorEntry, Message};
+use aws_sdk_sqs::types::{BatchResultErrorEntry, Message, MessageSystemAttributeName};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
@@ -46,6 +46,10 @@ impl Source for ReceiverOptions {
         let mut safe = Vec::new();
         loop {
             receiver.start_upkeep();
+            let is_fetching = feed.is_fetching();
+            if !is_fetching && receiver.is_unsure_of_queue() && receiver.wants_poll() {
+                receiver.start_poll(false);
+            }
             tokio::select! {
                 biased;
                 () = feed.stopping(), if receiver.stopped.is_none() => receiver.stopped = Some(Instant::now()),
@@ -59,7 +63,8 @@ impl Source for ReceiverOptions {
                     }
                 }
                 Some(polled) = receiver.polls.next() => receiver.on_polled(polled),
-                () = feed.vacancy(), if receiver.wants_poll() => receiver.start_poll(),
+                () = feed.fetching_changed(is_fetching) => {}
+                () = feed.vacancy(), if is_fetching && receiver.wants_poll() => receiver.start_poll(true),
             }
         }
         receiver.finish().await;
@@ -108,8 +113,13 @@ impl<'a> Receiver<'a> {
         self.stopped.is_none() && self.delete_failures == 0 && self.polls.len() < self.polls_wanted
     }
 
-    fn start_poll(&mut self) {
-        let (options, pause) = (self.options, backoff(self.poll_failures));
+    fn is_unsure_of_queue(&self) -> bool {
+        self.queue.is_none() || self.poll_failures > 0
+    }
+
+    /// Unless it `may_fetch`, it only finds out whether the queue is there.
+    fn start_poll(&mut self, may_fetch: bool) {
+        let (options, feed, pause) = (self.options, self.feed, backoff(self.poll_failures));
         let poll = match self.queue.clone().filter(|_| self.poll_failures == 0) {
             Some(queue) => async move {
                 let earliest_end = Instant::now() + EMPTY_POLL_INTERVAL;
@@ -124,7 +134,11 @@ impl<'a> Receiver<'a> {
             None => async move {
                 sleep(pause).await;
                 let queue = Queue::connect(options).await?;
-                let messages = queue.receive(options, 0).await?;
+                let messages = if may_fetch && feed.is_fetching() {
+                    queue.receive(options, 0).await?
+                } else {
+                    queue.verify().await.map(|()| Vec::new())?
+                };
                 Ok((queue, messages))
             }
             .boxed(),
@@ -156,6 +170,9 @@ impl<'a> Receiver<'a> {
             };
             let tag = self.leases.admit(message.message_id.clone(), handle, now);
             if let Some(tag) = tag.filter(|_| self.stopped.is_none()) {
+                if was_received_before(&message) {
+                    self.feed.count_redelivery();
+                }
                 let (envelope, fault) =
                     mapping::decode(message, &self.options.queue.name, self.options.sns_unwrap);
                 size_bytes += envelope.size_bytes();
@@ -299,6 +316,12 @@ impl<'a> Receiver<'a> {
             .count()
             .await;
     }
+}
+
+fn was_received_before(message: &Message) -> bool {
+    (message.attributes())
+        .and_then(|all| all.get(&MessageSystemAttributeName::ApproximateReceiveCount))
+        .is_some_and(|count| count.parse().is_ok_and(|count: u64| count > 1))
 }
 
 fn entry_of<'a>(

@@ -32,7 +32,9 @@ impl Entry {
             queue_name: queue_name.into(),
             size_bytes: message.size_bytes(),
             message,
-            lane: order.map(|order| xxh3_64_with_seed(queue_name.as_bytes(), order)),
+            lane: order
+                .filter(|_| !parcel.is_overtaken)
+                .map(|order| xxh3_64_with_seed(queue_name.as_bytes(), order)),
         }
     }
 }

@@ -7,24 +7,27 @@ use std::sync::Mutex;
 
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::{
-    MessageSystemAttributeNameForSends, MessageSystemAttributeValue, QueueAttributeName,
-    SendMessageBatchRequestEntry,
+    MessageSystemAttributeNameForSends, MessageSystemAttributeValue, SendMessageBatchRequestEntry,
 };
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use shardbridge_core::ports::{Outcome, Room};
 use shardbridge_core::reason::Reason;
 
-use super::client::{self, CALL_TIMEOUT, within};
+use super::client;
 use super::failure::{Blame, Failure};
 use super::limits::BATCH_ENTRIES_MAX;
 use super::mapping;
 use super::options::{NamedQueue, SenderOptions};
-use crate::edge::{Down, Parcel, Sends, Target, lock};
+use crate::edge::{Down, DownKind, Parcel, Sends, Target, lock};
 use backlog::{Backlog, Entry};
 use urls::Urls;
 
 const REQUESTS_MAX: usize = 16;
+/// Looked up by a sender that has no queue of its own. It need not exist.
+const PROBED_QUEUE: &str = "shardbridge-probe";
+/// So many unclear failures in a row are no longer put down to single messages.
+const UNCLEAR_RUN_MAX: usize = 2;
 
 /// A full batch for every request, and one more behind each. Waiting here counts towards `send_timeout`.
 pub const WINDOW: Room = Room {
@@ -43,11 +46,11 @@ impl Target for SenderOptions {
             client,
             urls: Mutex::default(),
         };
-        if let Some(queue) = &self.queue {
-            connection
-                .find(queue)
-                .await
-                .map_err(|failure| failure.about(&queue.name))?;
+        match &self.queue {
+            Some(queue) => {
+                (connection.find(queue).await).map_err(|failure| failure.about(&queue.name))?
+            }
+            None => connection.reach().await.map_err(|failure| failure.cause)?,
         }
         sends.up();
 
@@ -70,10 +73,12 @@ impl Target for SenderOptions {
                     backlog.finish(&batch);
                     let Err(failure) = result else { continue };
                     let cause = failure.about(&batch[0].queue_name);
-                    if connection.stops_everything(&failure) {
+                    let is_passing = matches!(failure.blame, Blame::Throttling | Blame::Unclear);
+                    if is_passing || connection.stops_everything(&failure) {
                         // What the other requests achieve need not be sent again.
                         requests.count().await;
-                        return Err(cause.into());
+                        let kind = if is_passing { DownKind::HandBack } else { DownKind::Outage };
+                        return Err(Down { kind, ..cause.into() });
                     }
                     // Those behind the batch must not overtake it if the queue appears just now.
                     for ticket in backlog.abandon(&batch[0].queue_name) {
@@ -99,14 +104,15 @@ impl Connection<'_> {
             return self.url_of(&queue.name).await.map(drop);
         };
         lock(&self.urls).insert(&queue.name, url);
-        let call = self
-            .client
-            .get_queue_attributes()
-            .queue_url(url)
-            .attribute_names(QueueAttributeName::QueueArn);
-        match within(CALL_TIMEOUT, call.send()).await {
-            // A policy may allow sending and nothing else.
-            Err(failure) if failure.blame != Blame::Permission => Err(failure),
+        client::verify(&self.client, url).await
+    }
+
+    /// Checks that SQS answers, and knows the credentials.
+    async fn reach(&self) -> Result<(), Failure> {
+        match client::look_up(&self.client, PROBED_QUEUE).await {
+            Err(failure) if !matches!(failure.blame, Blame::Queue | Blame::Permission) => {
+                Err(failure)
+            }
             _ => Ok(()),
         }
     }
@@ -136,33 +142,34 @@ impl Connection<'_> {
     fn stops_everything(&self, failure: &Failure) -> bool {
         match failure.blame {
             Blame::Service => true,
-            Blame::Queue | Blame::Permission => self.options.queue.is_some(),
-            Blame::Entry | Blame::Message(_) => false,
+            Blame::Queue => self.options.queue.is_some(),
+            Blame::Permission | Blame::Throttling | Blame::Unclear | Blame::Message(_) => false,
         }
     }
 
     /// Sends a batch and reports on its entries. An error is about the queue or the service.
     async fn deliver(&self, batch: Vec<Entry>) -> (Vec<Entry>, Result<(), Failure>) {
-        let mut results = self.send(&batch).await;
-        if matches!(
-            &results,
-            Err(Failure {
-                blame: Blame::Message(_),
-                ..
-            })
-        ) && batch.len() > 1
-        {
-            results = Ok(self.send_singly(&batch).await);
-        }
-        let results = results.unwrap_or_else(|failure| vec![Err(failure); batch.len()]);
-        let mut obstacle = None;
+        let results = match self.send(&batch).await {
+            Ok(results) => results,
+            Err(failure)
+                if batch.len() > 1
+                    && matches!(failure.blame, Blame::Message(_) | Blame::Unclear) =>
+            {
+                self.send_singly(&batch).await
+            }
+            Err(failure) => vec![Err(failure); batch.len()],
+        };
+        // The entries without a result come again, in their order, once the connection has ended.
+        let mut obstacle = (results.last().cloned())
+            .filter(|_| results.len() < batch.len())
+            .and_then(Result::err);
         for (entry, result) in batch.iter().zip(results) {
             let outcome = match result {
                 Ok(()) => {
                     self.sends.count_adapted(entry.message.fields_adapted);
                     Outcome::Accepted
                 }
-                // Left unreported, so that it comes again in its order.
+                // Left unreported too.
                 Err(failure) if self.stops_everything(&failure) => {
                     obstacle = Some(failure);
                     continue;
@@ -171,8 +178,15 @@ impl Connection<'_> {
                     let cause = failure.about(&entry.queue_name);
                     match failure.blame {
                         Blame::Message(code) => Outcome::Rejected(Reason::new(code, cause)),
-                        Blame::Entry => Outcome::Refused(cause),
-                        _ => {
+                        Blame::Unclear => Outcome::Refused(cause),
+                        Blame::Throttling => {
+                            obstacle = Some(failure);
+                            Outcome::Unavailable {
+                                cause,
+                                retry_after: None,
+                            }
+                        }
+                        Blame::Service | Blame::Queue | Blame::Permission => {
                             obstacle.get_or_insert(failure);
                             Outcome::AddressRefused(cause)
                         }
@@ -184,23 +198,26 @@ impl Connection<'_> {
         (batch, obstacle.map_or(Ok(()), Err))
     }
 
-    /// For a batch that failed as a whole over one of its messages.
+    /// For a batch that failed as a whole, perhaps over one of its messages. It stops short if that
+    /// seems not to be so.
     async fn send_singly(&self, batch: &[Entry]) -> Vec<Result<(), Failure>> {
-        let mut results = Vec::new();
+        let (mut results, mut unclear_run) = (Vec::new(), 0);
         for entry in batch {
             let result = self
                 .send(std::slice::from_ref(entry))
                 .await
                 .and_then(|mut results| results.remove(0));
-            match result {
-                Err(Failure {
-                    blame: Blame::Service | Blame::Queue | Blame::Permission,
-                    ..
-                }) => {
+            match result.as_ref().map_err(|failure| failure.blame) {
+                Ok(()) | Err(Blame::Message(_)) => unclear_run = 0,
+                Err(Blame::Unclear) => unclear_run += 1,
+                Err(Blame::Service | Blame::Throttling | Blame::Queue | Blame::Permission) => {
                     results.resize(batch.len(), result);
                     break;
                 }
-                _ => results.push(result),
+            }
+            results.push(result);
+            if unclear_run == UNCLEAR_RUN_MAX {
+                break;
             }
         }
         results

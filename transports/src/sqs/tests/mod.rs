@@ -17,6 +17,7 @@ fn parcel(envelope: Envelope) -> Parcel {
         address: Default::default(),
         serial: 1,
         key: None,
+        is_overtaken: false,
     }
 }
 

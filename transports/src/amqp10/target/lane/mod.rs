@@ -25,7 +25,8 @@ use crate::amqp10::connection::{unique_name, verbatim};
 use crate::amqp10::failure::Failure;
 use crate::amqp10::hooks::{Hooks, Profile};
 use crate::amqp10::mapping::{self, Wire};
-use crate::edge::{Parcel, lock, unix_ms};
+use crate::edge::{Parcel, unix_ms};
+use crate::poison::PoisonHunt;
 
 /// The library can miss credit that another thread takes in just as it starts to wait.
 const CREDIT_RECHECK: Duration = Duration::from_secs(1);
@@ -41,6 +42,7 @@ pub struct Lane<'a, P: Profile> {
     unsettled: VecDeque<(Parcel, DeliveryFut<Answer>)>,
     /// The oldest unsettled parcel, once its answer has turned out to be the end of the link.
     interrupted: Option<Parcel>,
+    hunt: PoisonHunt,
     /// Whether a link has failed with work to do, and nothing was settled since.
     is_failing: bool,
     /// How often a fixed address has been refused since a message was last settled.
@@ -60,6 +62,7 @@ impl<'a, P: Profile> Lane<'a, P> {
             waiting: VecDeque::new(),
             unsettled: VecDeque::new(),
             interrupted: None,
+            hunt: PoisonHunt::default(),
             is_failing: false,
             refusals: 0,
         }
@@ -177,15 +180,9 @@ impl<'a, P: Profile> Lane<'a, P> {
     }
 
     /// A suspect has the link to itself.
-    fn may_send(&self) -> bool {
-        match (self.unsettled.back(), self.waiting.front()) {
-            (Some((last, _)), Some(next)) => !self.is_suspect(last) && !self.is_suspect(next),
-            (_, next) => next.is_some(),
-        }
-    }
-
-    fn is_suspect(&self, parcel: &Parcel) -> bool {
-        lock(&self.context.producer.suspects).contains(&parcel.serial)
+    fn may_send(&mut self) -> bool {
+        let is_quiet = self.unsettled.is_empty();
+        (self.waiting.front()).is_some_and(|next| self.hunt.admits(next.serial, is_quiet))
     }
 
     async fn send_first(&mut self, sender: &mut Sender) -> Result<(), Failure> {
@@ -245,7 +242,10 @@ impl<'a, P: Profile> Lane<'a, P> {
         };
         self.context.connection.count_in_flight(-1);
         match self.judge(answer) {
-            Ok(outcome) => self.report(&parcel, outcome),
+            Ok(outcome) => {
+                self.hunt.answered(parcel.serial);
+                self.report(&parcel, outcome);
+            }
             Err(failure) => {
                 self.interrupted = Some(parcel);
                 return Err(failure);
@@ -278,7 +278,6 @@ impl<'a, P: Profile> Lane<'a, P> {
     }
 
     fn report(&self, parcel: &Parcel, outcome: Outcome) {
-        lock(&self.context.producer.suspects).remove(&parcel.serial);
         self.context.sends.report(parcel.ticket, outcome);
     }
 }

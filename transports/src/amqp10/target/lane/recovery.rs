@@ -8,11 +8,7 @@ use tokio::time::sleep;
 use super::Lane;
 use crate::amqp10::failure::{Class, Failure};
 use crate::amqp10::hooks::{self, Profile};
-use crate::amqp10::target::{Context, SEND_WINDOW, outcome};
-use crate::edge::{Down, Parcel, lock};
-
-/// Suspects that expire in the router never come back, so the set needs a bound of its own.
-const SUSPECTS_MAX: usize = 2 * SEND_WINDOW.messages;
+use crate::edge::{Down, Parcel};
 
 impl<P: Profile> Lane<'_, P> {
     /// Reports what was answered before the link failed. Returns the rest, in order.
@@ -31,32 +27,29 @@ impl<P: Profile> Lane<'_, P> {
 
     /// Makes ready for a new link, unless that is of no use.
     pub(super) fn recover(&mut self, failure: Failure) -> Result<(), Failure> {
-        let Context { producer, .. } = self.context;
-        let (class, is_link_only) = (self.class_of(&failure), matches!(failure, Failure::Link(_)));
         let mut unanswered = self.take_unanswered();
-        let may_be_message = matches!(class, Class::Message(_) | Class::Unclear);
-        if may_be_message && unanswered.len() == 1 && self.is_suspect(&unanswered[0]) {
-            // A connection has other lanes, so its end proves less.
-            let class = if is_link_only { class } else { Class::Unclear };
-            let verdict = outcome::of_class(class, self.down(&failure).cause);
-            self.report(&unanswered.remove(0), verdict);
-        } else if may_be_message && !unanswered.is_empty() {
-            let mut suspects = lock(&producer.suspects);
-            if suspects.len() > SUSPECTS_MAX {
-                suspects.clear();
+        // The connection has other lanes, so the edge looks for what ended it.
+        if !matches!(failure, Failure::Link(_)) {
+            return Err(failure);
+        }
+        let class = self.class_of(&failure);
+        let serials: Vec<_> = unanswered.iter().map(|parcel| parcel.serial).collect();
+        self.hunt.stop_waiting();
+        if let Some(clue) = hooks::clue(class).filter(|_| !serials.is_empty()) {
+            if self.hunt.convicts(&serials, clue) {
+                self.report(
+                    &unanswered.remove(0),
+                    Outcome::Refused(self.down(&failure).cause),
+                );
             }
-            suspects.extend(unanswered.iter().map(|parcel| parcel.serial));
-        } else if self.is_failing || matches!(class, Class::Passing(Some(_))) {
+        } else if self.is_failing || matches!(class, Some(Class::Passing(Some(_)))) {
             self.requeue(unanswered);
             return Err(failure);
         } else {
             self.is_failing = !unanswered.is_empty() || !self.waiting.is_empty();
         }
         self.requeue(unanswered);
-        if !is_link_only {
-            return Err(failure);
-        }
-        let (name, address) = (&producer.outlet.name, &self.address);
+        let (name, address) = (&self.context.producer.outlet.name, &self.address);
         tracing::info!("{name}, address {address:?}: {failure}; attaching again when needed");
         Ok(())
     }
@@ -75,21 +68,25 @@ impl<P: Profile> Lane<'_, P> {
 
     /// Hands back all that waits for one of several addresses, unless the connection has to go.
     pub(super) fn refuse_all(&mut self, failure: Failure) -> Result<(), Failure> {
-        let is_throttled = matches!(self.class_of(&failure), Class::Passing(Some(_)));
+        let is_throttled = matches!(self.class_of(&failure), Some(Class::Passing(Some(_))));
         if is_throttled || !matches!(failure, Failure::Link(_)) {
             return Err(failure);
         }
         let cause = self.down(&failure).cause;
+        let outcome = match self.class_of(&failure) {
+            Some(Class::Full) => Outcome::AddressUnavailable(cause),
+            _ => Outcome::AddressRefused(cause),
+        };
         while let Some(parcel) = (self.waiting.pop_front()).or_else(|| self.inbox.try_recv().ok()) {
-            self.report(&parcel, Outcome::AddressRefused(cause.clone()));
+            self.report(&parcel, outcome.clone());
         }
         self.is_failing = false;
         Ok(())
     }
 
-    fn class_of(&self, failure: &Failure) -> Class {
+    fn class_of(&self, failure: &Failure) -> Option<Class> {
         let profile = &self.context.producer.outlet.profile;
-        (failure.condition()).map_or(Class::Passing(None), |said| profile.classify(said))
+        (failure.condition()).map(|said| profile.classify(said))
     }
 
     fn down(&self, failure: &Failure) -> Down {
