@@ -1,13 +1,15 @@
 //! Writes the router's config for a workload. What is not named here keeps its default.
 
 use crate::stub::{Ports, TOPIC_FILTER};
-use crate::workload::Routing;
+use crate::subject::RouterOptions;
+use crate::workload::{DeliveryMode, Routing};
 
 /// The router's data directory, beside its config.
 pub const DATA_DIRECTORY: &str = "data";
 
 /// A config that routes from the stub's source to its sink.
-pub fn render(routing: &Routing, ports: Ports, window: u16, connections: &str) -> String {
+pub fn render(routing: &Routing, ports: Ports, window: u16, router: &RouterOptions) -> String {
+    let connections = &router.connections;
     let Ports { source, sink } = ports;
     let mut bindings = String::new();
     let mut binding_ids = Vec::new();
@@ -17,10 +19,16 @@ pub fn render(routing: &Routing, ports: Ports, window: u16, connections: &str) -
     }
     let binding_ids = binding_ids.join(", ");
     let route_yaml = routing.route_yaml.replace('\n', "\n    ");
-    let delivery_mode = if routing.uses_outbox {
-        "shared_outbox"
-    } else {
-        "direct_hold"
+    let delivery_mode = routing.mode.name();
+    // To `auto`, a window that is always full is a reason to spill. The stub keeps to its own.
+    let receive_maximum = match routing.mode {
+        DeliveryMode::Auto => String::new(),
+        _ => format!("receive_maximum: {window}"),
+    };
+    // Without a key, a route runs wholly on the shard of its source.
+    let shard_key = match router.shards {
+        1 => "",
+        _ => "shard_key: source",
     };
     let session_mode = if routing.is_fenced {
         "exclusive"
@@ -41,7 +49,7 @@ sessions:
       session:
         broker_url: tcp://127.0.0.1:{source}
         client_id: bench-source
-        receive_maximum: {window}
+        {receive_maximum}
   - id: sink
     transport: mqtt
     connections: {connections}
@@ -66,6 +74,7 @@ bindings:
     bindings: [{binding_ids}]
     delivery_mode: {delivery_mode}
     policy: {{max_in_flight: {window}, allow_unfenced: true}}
+    {shard_key}
     {route_yaml}
 "#
     )

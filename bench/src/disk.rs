@@ -88,7 +88,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// Measures a directory that may be in use.
+    /// Measures a directory that may be in use, without the stores' reserves, whose size is fixed.
     pub fn read(directory: &Path) -> Result<Self> {
         let mut footprint = Self::default();
         footprint
@@ -106,7 +106,7 @@ impl Footprint {
             };
             if metadata.is_dir() {
                 self.add(&entry.path())?;
-            } else {
+            } else if entry.path().extension() != Some("reserve".as_ref()) {
                 self.length_bytes += metadata.len();
                 self.allocated_bytes += metadata.blocks() * 512;
             }

@@ -6,7 +6,7 @@
 //! outbox's floor. [`decisions`] times routing alone, in this process. [`rabbitmq`] sets the router
 //! beside its peers on a real broker, and [`cluster`] moves a session between replicas.
 //! The [`generator`] is a client of a real MQTT broker, behind which run the router or its [`peers`].
-//! [`chaos`] injects faults. The [`commands`] repeat trials and report on them.
+//! An [`outage`] strikes its target, and [`chaos`] all parts. The [`commands`] repeat trials and report on them.
 
 mod backlog;
 mod bridges;
@@ -19,6 +19,7 @@ mod decisions;
 mod disk;
 mod generator;
 mod observers;
+mod outage;
 mod output;
 mod peers;
 mod rabbitmq;
@@ -59,6 +60,8 @@ enum Command {
     Compare(commands::compare::Options),
     /// Measures `shared_outbox` against `direct_hold`, and against plain appends to the same disk
     Outbox(commands::outbox::Options),
+    /// Measures `auto` against `direct_hold`, and behind a stock Mosquitto while its target fails
+    Auto(commands::auto::Options),
     /// Builds a backlog while the sink is down, kills and restarts the router, and measures the drain
     Backlog(commands::backlog::Options),
     /// Measures the memory and CPU time of a connected router that has nothing to do
@@ -95,6 +98,7 @@ fn main() -> ExitCode {
         Command::Load(options) => commands::load::run(&options),
         Command::Compare(options) => commands::compare::run(&options),
         Command::Outbox(options) => commands::outbox::run(&options),
+        Command::Auto(options) => commands::auto::run(&options),
         Command::Backlog(options) => commands::backlog::run(&options),
         Command::Idle(options) => commands::idle::run(&options),
         Command::Routing(options) => commands::routing::run(&options),

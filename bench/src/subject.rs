@@ -135,7 +135,7 @@ impl Subject {
             return Self::router_in(scratch, options, &bridges::config(ports.source, window));
         }
         if let Some(routing) = routing {
-            let mut config = config::render(routing, ports, window, &options.connections);
+            let mut config = config::render(routing, ports, window, options);
             let admin = (!routing.observers.is_empty()).then(AdminServer::reserve);
             config.extend(admin.as_ref().map(AdminServer::config));
             let mut subject = Self::router(options, &config)?;

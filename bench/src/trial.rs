@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 
+use crate::disk::Footprint;
 use crate::observers::Observing;
 use crate::rig::Rig;
 use crate::stub::{Load, Shape};
@@ -53,6 +54,8 @@ pub struct Measurement {
     pub backlog_before: u64,
     /// The same at its end.
     pub backlog_after: u64,
+    /// What the outbox's files take of the disk after the drain. They are made by its first message.
+    pub outbox_bytes: u64,
 }
 
 impl Trial<'_> {
@@ -102,7 +105,10 @@ impl Trial<'_> {
             messages > 0 || self.load.is_none(),
             "no message was delivered in the measured time; raise --duration"
         );
+        let outbox = rig.subject.data_directory().join("outbox");
+        let files = outbox.exists().then(|| Footprint::read(&outbox));
         Ok(Measurement {
+            outbox_bytes: files.transpose()?.unwrap_or_default().allocated_bytes,
             startup,
             elapsed,
             messages,

@@ -37,13 +37,35 @@ pub struct Destination {
     pub topic: String,
 }
 
+/// A route's `delivery_mode`. All but `direct_hold` may acknowledge a message before it arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeliveryMode {
+    /// `auto`, the default.
+    Auto,
+    /// `direct_hold`.
+    DirectHold,
+    /// `shared_outbox`.
+    SharedOutbox,
+}
+
+impl DeliveryMode {
+    /// As a config spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::DirectHold => "direct_hold",
+            Self::SharedOutbox => "shared_outbox",
+        }
+    }
+}
+
 /// One route from the stub's source to its sink.
 #[derive(Debug)]
 pub struct Routing {
     /// Each binding's id and address.
     pub bindings: &'static [(&'static str, &'static str)],
-    /// Whether the route is `shared_outbox`, which may acknowledge a message before it arrives.
-    pub uses_outbox: bool,
+    /// When the source is acknowledged.
+    pub mode: DeliveryMode,
     /// Whether the source's session is `exclusive`, so that every message must carry its token.
     pub is_fenced: bool,
     /// Whether the router keeps latency histograms.
@@ -82,7 +104,7 @@ impl Workload {
     /// EMS-style bridges, which always go through the outbox.
     pub fn of_bridges(name: &'static str, bridges: Bridges) -> Self {
         let routing = Routing {
-            uses_outbox: true,
+            mode: DeliveryMode::SharedOutbox,
             bridges: Some(bridges),
             ..BY_HEADERS
         };
@@ -122,7 +144,7 @@ pub const TWO_JSON_CONDITIONS: Workload = Workload {
             ("urgent", "processed/urgent"),
             ("routine", "processed/routine"),
         ],
-        uses_outbox: false,
+        mode: DeliveryMode::DirectHold,
         is_fenced: false,
         records_latency: true,
         observers: &[],
@@ -156,10 +178,20 @@ resolver:
     }),
 };
 
-/// The header template again, as the baseline of [`SHARED_OUTBOX`].
+/// The header template again, as the baseline of [`AUTO`] and [`SHARED_OUTBOX`].
 pub const DIRECT_HOLD: Workload = Workload {
     name: "direct_hold",
     routing: Some(BY_HEADERS),
+    target: None,
+};
+
+/// The header template in the default mode. Its target is judged by pairs of trials.
+pub const AUTO: Workload = Workload {
+    name: "auto",
+    routing: Some(Routing {
+        mode: DeliveryMode::Auto,
+        ..BY_HEADERS
+    }),
     target: None,
 };
 
@@ -167,7 +199,7 @@ pub const DIRECT_HOLD: Workload = Workload {
 pub const SHARED_OUTBOX: Workload = Workload {
     name: "shared_outbox",
     routing: Some(Routing {
-        uses_outbox: true,
+        mode: DeliveryMode::SharedOutbox,
         ..BY_HEADERS
     }),
     target: Some(Target {
@@ -221,7 +253,7 @@ pub const FENCE_HEADER: &str = "x-bridge.fence";
 
 const BY_HEADERS: Routing = Routing {
     bindings: &[("by-headers", "processed/{region}/{event_type}")],
-    uses_outbox: false,
+    mode: DeliveryMode::DirectHold,
     is_fenced: false,
     records_latency: true,
     observers: &[],

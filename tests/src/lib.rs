@@ -20,6 +20,7 @@ pub mod rabbitmq;
 mod router;
 mod scratch;
 pub mod servicebus;
+mod small_disk;
 pub mod sqs;
 mod wait;
 
@@ -32,6 +33,7 @@ pub use proxy::{Direction, Flow, Proxy, Seen};
 pub use router::{Io, Router, shardbridge};
 pub use rustix::process::Signal;
 pub use scratch::Scratch;
+pub use small_disk::SmallDisk;
 pub use wait::{holds_for, wait_for, wait_until};
 
 /// Turns each `fn name(io: Io)` into the tests `name::uring` and `name::epoll`.

@@ -24,7 +24,7 @@ pub enum Kind {
     Pause,
     /// SIGHUP, with a changed config.
     Reload,
-    /// SIGTERM for Mosquitto, and a start.
+    /// SIGTERM for either Mosquitto, and a start.
     MosquittoRestart,
     /// The same for RabbitMQ.
     RabbitmqRestart,
@@ -126,7 +126,9 @@ impl Deck {
             Kind::Kill | Kind::Stop | Kind::Reshard | Kind::Pause | Kind::Reload => {
                 Target::Replica(replica)
             }
-            Kind::MosquittoRestart => Target::Server(Server::Mosquitto),
+            Kind::MosquittoRestart => {
+                Target::Server([Server::MqttSource, Server::MqttTarget][replica])
+            }
             Kind::RabbitmqRestart => Target::Server(Server::RabbitMq),
             Kind::EtcdRestart => Target::Server(Server::Etcd),
             Kind::Cut | Kind::Stall | Kind::Swallow | Kind::Refuse => {

@@ -1,14 +1,16 @@
-//! Two replicas under load between a real Mosquitto, RabbitMQ and etcd, while faults strike.
+//! Two replicas under load between two real Mosquittos, RabbitMQ and etcd, while faults strike.
 //!
 //! The [`topology`] has the streams. A [`run`] deals [`faults`] to the [`world`], whose [`clients`] publish the
 //! oracle's messages and show it what arrives. Each [`replica`] reaches each server through its own [`proxy`].
+//! The MQTT source has its stock limits, so its publisher goes by the routers' [`attendance`].
 //!
 //! The servers are those of the end-to-end tests, which panic if a server itself fails.
 
+mod attendance;
 mod clients;
 pub mod faults;
 pub mod growth;
-mod proxy;
+pub mod proxy;
 mod replica;
 pub mod run;
 #[cfg(test)]

@@ -1,7 +1,9 @@
-//! A loopback TCP proxy that cuts, stalls, swallows and refuses. It knows no protocol and records nothing.
+//! A loopback TCP proxy that cuts, stalls, throttles, swallows and refuses. It knows no protocol and records nothing.
 
 use std::io;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
@@ -29,17 +31,27 @@ pub enum Mode {
     Open,
     /// Holds it back, and passes it on late.
     Stall(Way),
+    /// Passes it on to the server no faster than this.
+    Throttle {
+        /// For each connection.
+        bytes_per_second: u64,
+    },
     /// Discards it. A connection that has lost a byte stays silent until one of its ends closes it.
     Swallow(Way),
     /// Resets every connection, old or new.
     Refuse,
 }
 
+/// Each connection that has lost a byte holds a copy of the inner pointer.
+#[derive(Clone, Default)]
+struct Gaps(Arc<Arc<()>>);
+
 /// Stands between one replica and one server, for as long as its runtime lives.
 pub struct Proxy {
     port: u16,
     mode: watch::Sender<Mode>,
     cuts: watch::Sender<()>,
+    gaps: Gaps,
 }
 
 impl Proxy {
@@ -50,8 +62,10 @@ impl Proxy {
             port: listener.local_addr()?.port(),
             mode: watch::Sender::new(Mode::Open),
             cuts: watch::Sender::new(()),
+            gaps: Gaps::default(),
         };
         let (mode, cuts) = (proxy.mode.clone(), proxy.cuts.clone());
+        let gaps = proxy.gaps.clone();
         runtime.spawn(async move {
             while let Ok((router, _)) = listener.accept().await {
                 tokio::spawn(serve(
@@ -59,6 +73,7 @@ impl Proxy {
                     server_port,
                     mode.subscribe(),
                     cuts.subscribe(),
+                    gaps.clone(),
                 ));
             }
         });
@@ -78,6 +93,11 @@ impl Proxy {
         }
     }
 
+    /// Whether traffic passes, on every connection.
+    pub fn is_sound(&self) -> bool {
+        *self.mode.borrow() == Mode::Open && Arc::strong_count(&*self.gaps.0) == 1
+    }
+
     /// Resets the open connections, wherever in a packet they are.
     pub fn cut(&self) {
         self.cuts.send_replace(());
@@ -89,6 +109,7 @@ async fn serve(
     server_port: u16,
     mode: watch::Receiver<Mode>,
     mut cuts: watch::Receiver<()>,
+    gaps: Gaps,
 ) -> io::Result<()> {
     if *mode.borrow() == Mode::Refuse {
         return router.set_zero_linger();
@@ -100,8 +121,8 @@ async fn serve(
     let (from_server, to_server) = server.split();
     let copies = async {
         tokio::try_join!(
-            copy(from_router, to_server, Way::ToServer, mode.clone()),
-            copy(from_server, to_router, Way::FromServer, mode.clone()),
+            copy(from_router, to_server, Way::ToServer, mode.clone(), &gaps),
+            copy(from_server, to_router, Way::FromServer, mode.clone(), &gaps),
         )
     };
     tokio::select! {
@@ -115,24 +136,31 @@ async fn copy(
     mut to: WriteHalf<'_>,
     way: Way,
     mut mode: watch::Receiver<Mode>,
+    gaps: &Gaps,
 ) -> io::Result<()> {
     let ways = [way, Way::Both];
     let mut chunk = vec![0; CHUNK_BYTES];
-    let mut has_gap = false;
+    let mut gap = None;
     loop {
         let length = from.read(&mut chunk).await?;
         let flowing = mode.wait_for(|mode| !ways.map(Mode::Stall).contains(mode));
         let now = *flowing.await.map_err(io::Error::other)?;
         let is_swallowed = ways.map(Mode::Swallow).contains(&now);
-        has_gap |= is_swallowed;
+        if is_swallowed {
+            gap = Some(Arc::clone(&*gaps.0));
+        }
         if length == 0 {
             // The other end learns of the close only once the network works again.
             let healed = mode.wait_for(|mode| !ways.map(Mode::Swallow).contains(mode));
             drop(healed.await.map_err(io::Error::other)?);
             return to.shutdown().await;
         }
-        if !has_gap {
+        if gap.is_none() {
             to.write_all(&chunk[..length]).await?;
+        }
+        if let (Mode::Throttle { bytes_per_second }, Way::ToServer) = (now, way) {
+            let seconds = length as f64 / bytes_per_second.max(1) as f64;
+            tokio::time::sleep(Duration::from_secs_f64(seconds)).await;
         }
     }
 }

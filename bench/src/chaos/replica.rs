@@ -21,7 +21,7 @@ const ALARMS: [&str; 2] = ["panicked at", "the reload is refused"];
 /// Dropping it kills its process.
 pub struct Replica {
     /// By [`Server`](topology::Server).
-    pub proxies: [Proxy; 3],
+    pub proxies: [Proxy; 4],
     /// The shard count of its next start.
     pub shards: u16,
     index: usize,
@@ -37,7 +37,7 @@ impl Replica {
         index: usize,
         executable: &Path,
         parent: &Path,
-        proxies: [Proxy; 3],
+        proxies: [Proxy; 4],
     ) -> Result<Self> {
         let replica = Self {
             proxies,

@@ -12,6 +12,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use shardbridge_tests::oracle::Tally;
 
+use super::attendance::{self, Attendance};
 use super::faults::{Deck, Kind, Target};
 use super::growth::{self, Sample};
 use super::topology::{LANES, REPLICAS, SURVIVOR, source_name};
@@ -99,7 +100,7 @@ impl Run<'_> {
     /// Waits for every subscription, since MQTT keeps nothing before it.
     fn connect(&mut self) -> Result<()> {
         self.wait_for_zero("the replicas to subscribe", |world| {
-            let mut links = Vec::new();
+            let mut statuses = Vec::new();
             for replica in &world.replicas {
                 let status = replica
                     .status()?
@@ -107,16 +108,10 @@ impl Run<'_> {
                 let Some(status) = status else {
                     return Ok(u64::MAX);
                 };
-                links.extend(status["links"].as_array().into_iter().flatten().cloned());
+                statuses.push(status);
             }
             let is_up = |stream: &usize| {
-                let name = format!("{:?}", source_name(*stream));
-                links.iter().any(|link| {
-                    link["state"] == "up"
-                        && link["name"]
-                            .as_str()
-                            .is_some_and(|text| text.contains(&name))
-                })
+                (statuses.iter()).any(|status| attendance::is_up(status, &source_name(*stream)))
             };
             let missing = (0..LANES.len()).filter(|stream| !is_up(stream)).count();
             Ok(missing as u64 + u64::from(!world.clients.books().is_subscribed))
@@ -137,6 +132,7 @@ impl Run<'_> {
         let mut fault = deck.deal();
         let (mut fault_due, mut sample_due, mut line_due) =
             (fault_interval, Duration::ZERO, PROGRESS_INTERVAL);
+        let (mut attendance, mut attendance_due) = (Attendance::default(), Duration::ZERO);
         let mut now = Duration::ZERO;
         while now < duration {
             self.step(STEP)?;
@@ -163,6 +159,10 @@ impl Run<'_> {
                     // After a wait for a target, the next faults come at twice the pace until they have caught up.
                     fault_due = (fault_due + fault_interval).max(now + fault_interval / 2);
                 }
+            }
+            if now >= attendance_due {
+                attendance.take(&self.world)?;
+                attendance_due = start.elapsed() + POLL;
             }
             if now >= sample_due {
                 sample_due = now + SAMPLE_INTERVAL_MIN.max(duration / SAMPLES_MAX);

@@ -87,6 +87,7 @@ fn swallowed_traffic_is_silence_and_a_refusal_is_a_reset() {
         proxy.set(Mode::Swallow(Way::Both));
         server.write_all(b"gone").unwrap();
         assert!(is_silent(&mut router));
+        assert!(!proxy.is_sound());
         proxy.set(Mode::Refuse);
         assert!(server.read(&mut [0]).is_err());
     });

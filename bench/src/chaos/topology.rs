@@ -4,7 +4,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use shardbridge_tests::oracle::Stream;
 
-use Server::{Mosquitto, RabbitMq};
+use crate::workload::DeliveryMode::{self, Auto, DirectHold, SharedOutbox};
+use Server::{MqttSource, MqttTarget, RabbitMq};
 
 /// The lease's length, which some pauses and outages exceed.
 pub const LEASE_SECONDS: u64 = 3;
@@ -18,8 +19,10 @@ pub const SURVIVOR: usize = 0;
 /// A server of the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Server {
-    /// The MQTT broker.
-    Mosquitto,
+    /// The Mosquitto that the routers read, with its stock limits.
+    MqttSource,
+    /// The one that they send to. It keeps everything for a consumer that is reconnecting.
+    MqttTarget,
     /// The AMQP 0-9-1 broker.
     RabbitMq,
     /// The lease store.
@@ -28,7 +31,12 @@ pub enum Server {
 
 impl Server {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 3] = [Self::Mosquitto, Self::RabbitMq, Self::Etcd];
+    pub const ALL: [Self; 4] = [
+        Self::MqttSource,
+        Self::MqttTarget,
+        Self::RabbitMq,
+        Self::Etcd,
+    ];
 }
 
 /// Which replicas receive a stream.
@@ -47,33 +55,38 @@ pub struct Lane {
     /// Where it is published.
     pub source: Server,
     /// Where its readings and its alerts go.
-    targets: [Server; 2],
+    pub targets: [Server; 2],
     /// Who receives it.
     pub owner: Owner,
-    has_outbox: bool,
+    /// `auto` is left unsaid in the config, as is its shard key.
+    pub mode: DeliveryMode,
     /// Its part of the rate.
     pub percent: u32,
 }
 
 /// The streams, by position.
 #[rustfmt::skip]
-pub const LANES: [Lane; 6] = [
-    Lane { source: Mosquitto, targets: [Mosquitto, Mosquitto], owner: Owner::Exclusive, has_outbox: false, percent: 45 },
-    Lane { source: Mosquitto, targets: [Mosquitto, RabbitMq], owner: Owner::Exclusive, has_outbox: true, percent: 20 },
-    Lane { source: Mosquitto, targets: [Mosquitto, Mosquitto], owner: Owner::Victim, has_outbox: true, percent: 20 },
-    Lane { source: Mosquitto, targets: [RabbitMq, RabbitMq], owner: Owner::Exclusive, has_outbox: false, percent: 5 },
-    Lane { source: RabbitMq, targets: [Mosquitto, Mosquitto], owner: Owner::Exclusive, has_outbox: false, percent: 5 },
-    Lane { source: RabbitMq, targets: [RabbitMq, RabbitMq], owner: Owner::Both, has_outbox: true, percent: 5 },
+pub const LANES: [Lane; 9] = [
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: Auto, percent: 20 },
+    Lane { source: MqttSource, targets: [MqttTarget, RabbitMq], owner: Owner::Victim, mode: Auto, percent: 20 },
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: DirectHold, percent: 15 },
+    Lane { source: MqttSource, targets: [MqttTarget, RabbitMq], owner: Owner::Exclusive, mode: SharedOutbox, percent: 10 },
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Victim, mode: SharedOutbox, percent: 15 },
+    Lane { source: MqttSource, targets: [RabbitMq, RabbitMq], owner: Owner::Exclusive, mode: DirectHold, percent: 5 },
+    Lane { source: RabbitMq, targets: [MqttTarget, RabbitMq], owner: Owner::Exclusive, mode: Auto, percent: 5 },
+    Lane { source: RabbitMq, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: DirectHold, percent: 5 },
+    Lane { source: RabbitMq, targets: [RabbitMq, RabbitMq], owner: Owner::Both, mode: SharedOutbox, percent: 5 },
 ];
 
 impl Lane {
     /// What the oracle expects of it.
     pub fn stream(&self) -> Stream {
+        let has_outbox = self.mode != DirectHold;
         Stream {
-            has_outbox: self.has_outbox,
-            fans_out: self.has_outbox,
+            has_outbox,
+            fans_out: has_outbox,
             is_ordered: match self.owner {
-                Owner::Exclusive => !self.has_outbox,
+                Owner::Exclusive => !has_outbox,
                 Owner::Both => false,
                 Owner::Victim => true,
             },
@@ -87,15 +100,20 @@ pub fn source_name(stream: usize) -> String {
     format!("in-{stream}")
 }
 
+/// The name of a stream's session and sender to `target`.
+pub fn sender_name(stream: usize, target: Server) -> String {
+    format!("out-{stream}-{target:?}").to_lowercase()
+}
+
 /// The config of a replica that reaches the [`Server`]s at `ports`.
 ///
 /// Each edition changes the addresses. Every second one also changes the sessions, which then reconnect.
-pub fn config(replica: usize, ports: [u16; 3], edition: u32) -> Value {
+pub fn config(replica: usize, ports: [u16; 4], edition: u32) -> Value {
     let instance = REPLICAS[replica];
     let url = |scheme, server: Server| format!("{scheme}://127.0.0.1:{}", ports[server as usize]);
     let connect_timeout = format!("{}s", 4 + edition / 2 % 2);
     let session = |id: &str, server, client_id: &str| match server {
-        Mosquitto => json!({"id": id, "transport": "mqtt", "options": {"session": {
+        MqttSource | MqttTarget => json!({"id": id, "transport": "mqtt", "options": {"session": {
             "broker_url": url("tcp", server), "client_id": client_id, "keep_alive": "4s",
             "connect_timeout": connect_timeout, "reconnect_max_delay": "2s",
         }}}),
@@ -125,20 +143,18 @@ pub fn config(replica: usize, ports: [u16; 3], edition: u32) -> Value {
         add("sessions", source);
         let mut receiver = json!({"id": id, "session_id": id});
         match lane.source {
-            Mosquitto => receiver["topics"] = json!([{"topic": format!("in/{index}/#")}]),
+            MqttSource => receiver["topics"] = json!([{"topic": format!("in/{index}/#")}]),
             _ => {
                 receiver["options"] = json!({"receiver": {"queue_name": id, "exclusive": lane.owner == Owner::Exclusive}})
             }
         }
         add("receivers", receiver);
 
-        let senders = lane
-            .targets
-            .map(|target| format!("out-{index}-{target:?}").to_lowercase());
+        let senders = lane.targets.map(|target| sender_name(index, target));
         let distinct = if senders[0] == senders[1] { 1 } else { 2 };
         for (id, target) in senders.iter().zip(lane.targets).take(distinct) {
             let mut sink = session(id, target, &format!("{id}-{instance}"));
-            if lane.owner == Owner::Victim {
+            if lane.owner == Owner::Victim && lane.mode == SharedOutbox {
                 sink["connections"] = json!("per_shard");
             }
             add("sessions", sink);
@@ -154,6 +170,9 @@ pub fn config(replica: usize, ports: [u16; 3], edition: u32) -> Value {
             .config(index, [&senders[0], &senders[1]], edition);
         parts["routes"][0]["policy"] =
             json!({"send_timeout": "10s", "allow_unfenced": lane.owner == Owner::Victim});
+        if let (Auto, Some(route)) = (lane.mode, parts["routes"][0].as_object_mut()) {
+            route.retain(|key, _| !["delivery_mode", "shard_key"].contains(&key.as_str()));
+        }
         for (list, items) in parts.as_object().into_iter().flatten() {
             for item in items.as_array().into_iter().flatten() {
                 add(list, item.clone());

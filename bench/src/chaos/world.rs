@@ -17,6 +17,7 @@ use super::faults::{Fault, Kind, Target};
 use super::proxy::{Mode, Proxy};
 use super::replica::Replica;
 use super::topology::{REPLICAS, Server};
+use crate::peers::stock_mosquitto;
 
 /// Six times the config's `shutdown_timeout`.
 const STOP_DEADLINE: Duration = Duration::from_secs(60);
@@ -30,7 +31,8 @@ pub struct World {
     /// The faults in effect, and when their repairs are due.
     open: Vec<(Fault, Instant)>,
     _runtime: Runtime,
-    mosquitto: Mosquitto,
+    mqtt_source: Mosquitto,
+    mqtt_target: Mosquitto,
     rabbitmq: Arc<Mutex<RabbitMq>>,
     /// RabbitMQ takes seconds to stop and to boot, and other faults go on meanwhile.
     rabbitmq_restart: Option<JoinHandle<()>>,
@@ -72,14 +74,16 @@ impl World {
             .enable_all()
             .build()?;
         let rabbitmq = RabbitMq::start();
-        let mosquitto = Mosquitto::setup().persistent().start();
+        let mqtt_source = stock_mosquitto().persistent().start();
+        let mqtt_target = Mosquitto::setup().persistent().start();
         let etcd = Etcd::start();
         clients::declare(&rabbitmq.client());
         let mut replicas = Vec::new();
         for index in 0..REPLICAS.len() {
             let proxy = |port| Proxy::start(&runtime, port);
             let proxies = [
-                proxy(mosquitto.port())?,
+                proxy(mqtt_source.port())?,
+                proxy(mqtt_target.port())?,
                 proxy(rabbitmq.port())?,
                 proxy(etcd.port(0))?,
             ];
@@ -89,11 +93,17 @@ impl World {
         }
         Ok(Self {
             replicas,
-            clients: Clients::start(&runtime, mosquitto.port(), &rabbitmq.url()),
+            clients: Clients::start(
+                &runtime,
+                mqtt_source.port(),
+                mqtt_target.port(),
+                &rabbitmq.url(),
+            ),
             etcd,
             open: Vec::new(),
             _runtime: runtime,
-            mosquitto,
+            mqtt_source,
+            mqtt_target,
             rabbitmq: Arc::new(Mutex::new(rabbitmq)),
             rabbitmq_restart: None,
         })
@@ -135,7 +145,8 @@ impl World {
                     replica.shards = fault.shards_after(replica.shards);
                 }
             }
-            Target::Server(Server::Mosquitto) => self.mosquitto.stop(),
+            Target::Server(Server::MqttSource) => self.mqtt_source.stop(),
+            Target::Server(Server::MqttTarget) => self.mqtt_target.stop(),
             Target::Server(Server::RabbitMq) => {
                 let rabbitmq = Arc::clone(&self.rabbitmq);
                 self.rabbitmq_restart = Some(thread::spawn(move || {
@@ -191,7 +202,8 @@ impl World {
                     _ => replica.start()?,
                 }
             }
-            Target::Server(Server::Mosquitto) => self.mosquitto.restart(),
+            Target::Server(Server::MqttSource) => self.mqtt_source.restart(),
+            Target::Server(Server::MqttTarget) => self.mqtt_target.restart(),
             Target::Server(Server::RabbitMq) => match self
                 .rabbitmq_restart
                 .take_if(|restart| restart.is_finished())

@@ -96,6 +96,7 @@ impl<'a> Site<'a> {
             .set("bridge.id", name)
             .set("bridge.instance_id", instance)
             .set("bridge.data_dir", DATA_DIRECTORY)
+            .set("routes.main.delivery_mode", "direct_hold")
             .set("stores.lease", lease_store)
             .set("stores.lease.options.endpoints", tap.url())
             .set("sessions.source.session_mode", "exclusive")

@@ -28,7 +28,7 @@ pub struct Options {
     #[arg(long, value_name = "TIME", default_value = "20m", value_parser = parse_duration)]
     duration: Duration,
     /// Messages a second, over all streams
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=2000))]
     rate: u32,
     /// Picks the faults and their lengths [default: random]
     #[arg(long, value_name = "N")]

@@ -40,6 +40,12 @@ impl Cost {
         )
     }
 
+    /// The CPU time per message that is added, as a share of that without.
+    pub fn by_extra_cpu(without: &[Measurement], with: &[Measurement], max: f64) -> Self {
+        let losses = losses(without, with, cpu_ns_per_message);
+        Self::new(losses.into_iter().map(|loss| -loss).collect(), max)
+    }
+
     fn new(by_pair: Vec<f64>, max: f64) -> Self {
         let median = median(by_pair.iter().copied());
         Self {

@@ -112,6 +112,7 @@ pub fn run(options: &Options) -> Result<()> {
         .transpose()?;
     let trial = Trial {
         address: &address,
+        return_address: None,
         plan: &plan,
         warmup: options.warmup,
         duration: options.duration,

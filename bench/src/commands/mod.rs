@@ -1,6 +1,7 @@
 //! The subcommands, and what their reports share.
 
 pub mod allocations;
+pub mod auto;
 pub mod backlog;
 pub mod bridges;
 mod brokered;

@@ -253,6 +253,7 @@ mod tests {
             duplicates: 0,
             backlog_before: 0,
             backlog_after: 0,
+            outbox_bytes: 0,
         };
         message_counts.iter().map(trial).collect()
     }

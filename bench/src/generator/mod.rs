@@ -18,6 +18,7 @@ use serde::Serialize;
 pub use self::address::Address;
 pub use self::limit::Limit;
 pub use self::messages::{Expectation, KEY_PLACEHOLDER};
+pub use self::session::Session;
 pub use self::trial::{Measurement, Trial};
 use crate::stub::Load;
 

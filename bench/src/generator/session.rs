@@ -38,6 +38,7 @@ pub struct Session<'a> {
     /// The sum of the times from a message's write until the broker's ack.
     pub ack_wait_ns: u64,
     plan: &'a Plan,
+    in_flight_max: u64,
     messages: Messages,
     zipf: Option<Zipf>,
     poll: Poll,
@@ -57,14 +58,14 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Connects twice, and subscribes.
-    pub fn open(address: &Address, plan: &'a Plan) -> Result<Self> {
+    /// Connects to `address` to publish, and subscribes at `return_address`.
+    pub fn open(address: &Address, return_address: &Address, plan: &'a Plan) -> Result<Self> {
         let poll = Poll::new()?;
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         let registry = poll.registry();
         registry.register(&mut SourceFd(&timer.as_raw_fd()), TIMER, Interest::READABLE)?;
         let run = fastrand::u32(..);
-        let link = |role, filters, token| {
+        let link = |address, role, filters, token| {
             Link::open(
                 address,
                 format!("bench-{run:08x}-{role}"),
@@ -74,11 +75,12 @@ impl<'a> Session<'a> {
             )
         };
         Ok(Self {
-            subscriber: link("sub", &plan.filters, SUBSCRIBER)?,
-            publisher: link("pub", &[], PUBLISHER)?,
+            subscriber: link(return_address, "sub", &plan.filters, SUBSCRIBER)?,
+            publisher: link(address, "pub", &[], PUBLISHER)?,
             tally: Tally::new(plan.checks_order),
             ack_wait_ns: 0,
             plan,
+            in_flight_max: plan.window.into(),
             messages: Messages::new(plan),
             zipf: (plan.skew > 0.0).then(|| Zipf::new(plan.keys, plan.skew)),
             poll,
@@ -95,6 +97,11 @@ impl<'a> Session<'a> {
     /// How many unacknowledged messages the broker takes.
     pub fn receive_maximum(&self) -> u16 {
         self.publisher.receive_maximum
+    }
+
+    /// Publishes from now on however many messages have yet to come back, as a real publisher does.
+    pub fn ignore_window(&mut self) {
+        self.in_flight_max = u64::MAX;
     }
 
     /// Starts the flow of messages, once, or stops it.
@@ -172,7 +179,7 @@ impl<'a> Session<'a> {
 
     /// When the next message should be sent, if there is room for it.
     fn next_due_ns(&self, now_ns: u64) -> Option<u64> {
-        let has_room = self.tally.in_flight() < u64::from(self.plan.window)
+        let has_room = self.tally.in_flight() < self.in_flight_max
             && self.broker_has_room()
             && self.publisher.output.len() < BATCH_BYTES;
         let started_ns = self.started_ns.filter(|_| has_room)?;

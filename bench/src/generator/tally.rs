@@ -19,6 +19,8 @@ pub struct Tally {
     pub verified: u64,
     /// The count of arrivals after a message's first.
     pub duplicates: u64,
+    /// The count of messages that first arrived after a later one, of whatever key.
+    pub overtaken: u64,
     /// The count of arrivals that are not of this run.
     pub foreign: u64,
     /// Whether a probe has come back.
@@ -28,6 +30,8 @@ pub struct Tally {
     /// The number of the first message in `open`, which is the oldest that is missing.
     oldest: u64,
     open: VecDeque<Open>,
+    /// The highest number that has arrived.
+    newest: u64,
     /// By key and hash of the topic of arrival, the latest message. `None` if order is not checked.
     lanes: Option<HashMap<(u32, u64), u64>>,
 }
@@ -45,10 +49,12 @@ impl Tally {
         Self {
             verified: 0,
             duplicates: 0,
+            overtaken: 0,
             foreign: 0,
             has_probe: false,
             latency_ns: Histogram::new_with_max(LATENCY_NS_MAX, 3).expect("valid bounds"),
             oldest: 0,
+            newest: 0,
             open: VecDeque::new(),
             lanes: checks_order.then(HashMap::new),
         }
@@ -111,6 +117,8 @@ impl Tally {
                     check_order(lanes.entry(lane).or_default(), sequence)?;
                 }
                 open.has_arrived = true;
+                self.overtaken += u64::from(sequence < self.newest);
+                self.newest = self.newest.max(sequence);
                 self.latency_ns
                     .saturating_record(now_ns.saturating_sub(open.intended_ns));
                 self.verified += 1;
@@ -178,6 +186,7 @@ mod tests {
                 overtaken_by: 1,
             };
             assert_eq!(fault, checks_order.then_some(expected));
+            assert_eq!(tally.overtaken, u64::from(!checks_order));
         }
     }
 

@@ -17,6 +17,8 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Trial<'a> {
     /// The broker.
     pub address: &'a Address,
+    /// The broker on which messages come back, if that is another.
+    pub return_address: Option<&'a Address>,
     /// The load.
     pub plan: &'a Plan,
     /// The time that traffic flows before the measurement.
@@ -86,7 +88,11 @@ impl Trial<'_> {
         watch: &Watch,
         check_alive: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Measurement> {
-        let session = Session::open(self.address, self.plan)?;
+        let session = Session::open(
+            self.address,
+            self.return_address.unwrap_or(self.address),
+            self.plan,
+        )?;
         let mut run = Run {
             trial: self,
             session,

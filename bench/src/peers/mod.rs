@@ -8,7 +8,7 @@ mod node_red;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use shardbridge_tests::mqtt::Mosquitto;
+use shardbridge_tests::mqtt::{Mosquitto, MosquittoSetup};
 
 pub use self::node_red::find as find_node_red;
 use crate::config;
@@ -16,6 +16,11 @@ use crate::generator::{Address, Expectation};
 use crate::stub::Ports;
 use crate::subject::{RouterOptions, Subject};
 use crate::workload::{Routing, TWO_JSON_CONDITIONS};
+
+/// What a stock Mosquitto takes from a client without having acknowledged it.
+pub const STOCK_RECEIVE_MAXIMUM: u16 = 20;
+/// What it queues for a client, beyond which it drops silently.
+pub const STOCK_QUEUE_MESSAGES: u16 = 1000;
 
 /// Something to measure.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,7 +94,7 @@ impl Contender {
                     sink: port,
                 },
                 window,
-                &router.connections,
+                router,
             )
         };
         let child = |subject| Process::Child(Box::new(subject));
@@ -156,6 +161,13 @@ impl Running {
             _ => error,
         }
     }
+}
+
+/// A Mosquitto with the limits that it is installed with.
+pub fn stock_mosquitto() -> MosquittoSetup {
+    Mosquitto::setup()
+        .receive_maximum(STOCK_RECEIVE_MAXIMUM)
+        .setting(&format!("max_queued_messages {STOCK_QUEUE_MESSAGES}"))
 }
 
 /// Fails unless Mosquitto is installed.

@@ -159,7 +159,7 @@ senders:
 bindings:
   - {{id: forward, sender_id: out, address: {address}}}
 routes:
-  - {{id: bench, receiver_id: in, bindings: [forward]}}
+  - {{id: bench, receiver_id: in, bindings: [forward], delivery_mode: direct_hold}}
 "#
     )
 }

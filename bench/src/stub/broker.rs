@@ -9,7 +9,7 @@ use super::pace::Schedule;
 use super::traffic::Traffic;
 use super::wire::{self, Frame, Publish};
 use super::{Load, payload};
-use crate::workload::Routing;
+use crate::workload::{DeliveryMode, Routing};
 
 /// A batch ends here, so that the peer works on one part of a window while the next is made.
 const BATCH_BYTES: usize = 128 * 1024;
@@ -45,7 +45,7 @@ impl Broker {
         Self {
             ledger: Ledger::new(
                 traffic.lane_count(),
-                routing.is_some_and(|routing| routing.uses_outbox),
+                routing.is_some_and(|routing| routing.mode != DeliveryMode::DirectHold),
             ),
             traffic,
             messages_max: u64::MAX,

@@ -27,7 +27,7 @@ pub(super) struct Claim {
 #[derive(Clone, Copy)]
 struct Setback {
     retry_at: Moment,
-    /// How many of its letters the quota has room for.
+    /// How many of its letters the quota has room for, or the disk may have.
     fitting: usize,
 }
 
@@ -91,6 +91,7 @@ impl PendingLetters {
     fn note_failure(&mut self, letters: Vec<DeadLetter>, error: &StoreError, now: Moment) {
         let fitting = match error {
             StoreError::Full { fitting, .. } => *fitting,
+            StoreError::NoRoom { .. } => letters.len() / 2,
             _ => 0,
         };
         let logged = self.failure.is_some_and(|setback| setback.fitting == 0);

@@ -1,9 +1,11 @@
 //! When a file is worth compacting.
 //!
 //! Compaction blocks the file for a time that grows with what it still holds, and a busy file
-//! soon grows again. So the busier a file is, the emptier it has to be.
+//! soon grows again. So the busier a file is, the emptier it has to be. On a disk that is nearly full,
+//! others wait for the space, and much less is worth it.
 
 use super::StoreError;
+use super::disk::{Draw, Reserve};
 use super::file::StoreFile;
 
 /// The unused space that any file may keep, and that one which is being filled may keep.
@@ -13,6 +15,9 @@ const FILLING_SLACK_BYTES: u64 = 128 << 20;
 /// A file in use is compacted if it holds at most the first, or at most the second and is very empty.
 const BRIEF_BYTES: u64 = 16 << 20;
 const TOLERABLE_BYTES: u64 = 256 << 20;
+
+/// On a nearly full disk, a file is compacted once it has shed this much, and a 16th of what it holds.
+const SHED_BYTES_MIN: u64 = 128 << 10;
 
 /// What a file was lately used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,15 +33,37 @@ pub(super) struct Compactor {
     last_size_bytes: u64,
     last_live_bytes: u64,
     was_put_off: bool,
+    /// The most that it held since then. Not known after a start, or after a write that failed.
+    peak_live_bytes: Option<u64>,
 }
 
 impl StoreFile {
     /// Compacts the file, whose rows need about `live_bytes`, if that is worth it.
     pub fn reclaim(&mut self, live_bytes: u64, load: Load) -> Result<(), StoreError> {
+        if self.reserve().is_some_and(Reserve::is_disk_nearly_full) && self.squeeze(live_bytes)? {
+            return Ok(());
+        }
         let mut compactor = self.compactor;
         let result = compactor.consider(self, live_bytes, load);
         self.compactor = compactor;
         result
+    }
+
+    /// Compacts the file if a disk that is nearly full would gain by it, and says whether it did.
+    pub fn squeeze(&mut self, live_bytes: u64) -> Result<bool, StoreError> {
+        let due_bytes = live_bytes.saturating_add(SHED_BYTES_MIN.max(live_bytes / 16));
+        let peak_bytes = self.compactor.peak_live_bytes;
+        if peak_bytes.is_some_and(|peak| peak < due_bytes) || !self.exists()? {
+            return Ok(false);
+        }
+        // Moving pages may itself need room. If that fails, more has to be shed first.
+        if live_bytes > SHED_BYTES_MIN {
+            self.compactor.peak_live_bytes = Some(live_bytes);
+        }
+        self.compact(draw_for(live_bytes))?;
+        let size_bytes = self.size_bytes()?;
+        self.compactor.note_compacted(size_bytes, live_bytes);
+        Ok(true)
     }
 
     /// Whether only the load stood in the way of the last [`reclaim`](Self::reclaim).
@@ -46,6 +73,28 @@ impl StoreFile {
 }
 
 impl Compactor {
+    pub fn note_empty(&mut self) {
+        self.peak_live_bytes = Some(0);
+    }
+
+    /// What it wrote before it failed stays in the file.
+    pub fn note_failed_write(&mut self) {
+        self.peak_live_bytes = None;
+    }
+
+    pub fn note_holding(&mut self, live_bytes: u64) {
+        self.peak_live_bytes = self.peak_live_bytes.map(|peak| peak.max(live_bytes));
+    }
+
+    fn note_compacted(&mut self, size_bytes: u64, live_bytes: u64) {
+        *self = Self {
+            last_size_bytes: size_bytes,
+            last_live_bytes: live_bytes,
+            was_put_off: false,
+            peak_live_bytes: Some(live_bytes),
+        };
+    }
+
     fn consider(
         &mut self,
         file: &mut StoreFile,
@@ -63,10 +112,18 @@ impl Compactor {
             if live_bytes > BRIEF_BYTES {
                 (self.last_size_bytes, self.last_live_bytes) = (size_bytes, live_bytes);
             }
-            file.compact()?;
-            (self.last_size_bytes, self.last_live_bytes) = (file.size_bytes()?, live_bytes);
+            file.compact(draw_for(live_bytes))?;
+            self.note_compacted(file.size_bytes()?, live_bytes);
         }
         Ok(())
+    }
+}
+
+/// Pages may move into a sparse part of the file, and that must leave deletions their room.
+fn draw_for(live_bytes: u64) -> Draw {
+    match live_bytes {
+        0..=SHED_BYTES_MIN => Draw::All,
+        _ => Draw::Half,
     }
 }
 

@@ -24,6 +24,15 @@ pub enum StoreError {
         /// How many letters from the front would have been admitted on their own.
         fitting: usize,
     },
+    /// The messages would leave the disk too little room. None was written, and fewer may fit.
+    #[error(
+        "cannot add to {path:?}: No space left on device, except what is kept for draining; \
+         let the outbox drain, remove dead letters, or free some space on its disk"
+    )]
+    NoRoom {
+        /// The file.
+        path: PathBuf,
+    },
     /// The operating system refused. The same call may succeed later, with no restart.
     #[error("cannot use {path:?}: {cause}; {}", fix_for(cause))]
     Io {

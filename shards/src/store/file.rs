@@ -5,10 +5,11 @@
 //! again. redb may panic on pages that were damaged while it was open; that is an error here.
 
 use std::any::Any;
+use std::fmt;
 use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use redb::{
     BackendError, CompactionMode, Database, Key, ReadOnlyTable, ReadTransaction, ReadableDatabase,
@@ -16,7 +17,8 @@ use redb::{
 };
 
 use super::compaction::Compactor;
-use super::{Disk, FORMAT_VERSION, StoreError};
+use super::disk::{Draw, Reserve};
+use super::{Disk, FORMAT_VERSION, StoreError, lock};
 
 /// Named numbers: the format, and whatever the file's owner counts.
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
@@ -45,6 +47,8 @@ pub(super) struct StoreFile {
     database: Option<Database>,
     /// What `database` is open on.
     backend: Option<Arc<dyn StorageBackend>>,
+    /// What the work under way may take of the disk's reserve.
+    draw: Arc<Mutex<Draw>>,
     pub compactor: Compactor,
 }
 
@@ -56,6 +60,7 @@ impl StoreFile {
             name,
             database: None,
             backend: None,
+            draw: Arc::default(),
             compactor: Compactor::default(),
         }
     }
@@ -83,16 +88,45 @@ impl StoreFile {
     }
 
     /// Runs `work` and commits it, synced. After an error all of it took effect or none did.
+    ///
+    /// It may use the disk's reserve, so new messages go through [`add`](Self::add).
     pub fn write<T>(
         &mut self,
         work: impl FnOnce(&WriteTransaction) -> Result<T, Failure>,
     ) -> Result<T, StoreError> {
-        self.guard(|file| {
-            if !file.is_open() && !file.disk.list()?.contains(&file.name) {
-                file.create()?;
-            }
-            commit(file.database()?, work)
-        })
+        self.write_drawing(Draw::All, work)
+    }
+
+    /// As [`write`](Self::write), for `work` that adds about `new_bytes` to the `live_bytes` in use.
+    ///
+    /// What will not fit is refused beforehand, as a failed write costs a check of the whole file.
+    pub fn add<T>(
+        &mut self,
+        live_bytes: u64,
+        new_bytes: u64,
+        work: impl FnOnce(&WriteTransaction) -> Result<T, Failure>,
+    ) -> Result<T, StoreError> {
+        let has_room =
+            self.admits(new_bytes)? || self.squeeze(live_bytes)? && self.admits(new_bytes)?;
+        if !has_room {
+            return Err(StoreError::NoRoom { path: self.path() });
+        }
+        (self.write_drawing(Draw::Nothing, work))
+            .inspect_err(|_| self.compactor.note_failed_write())
+    }
+
+    pub fn reserve(&self) -> Option<&Reserve> {
+        self.disk.reserve()
+    }
+
+    /// What a [`write`](Self::write) can count on finding on the disk.
+    pub fn room_bytes(&self) -> u64 {
+        self.reserve().map_or(u64::MAX, Reserve::room_bytes)
+    }
+
+    /// Fills the disk's reserve as far as that is possible now. [`add`](Self::add) insists on it.
+    pub fn top_up_reserve(&self) {
+        let _ = self.reserve().map(Reserve::fill);
     }
 
     pub fn exists(&mut self) -> Result<bool, StoreError> {
@@ -105,11 +139,15 @@ impl StoreFile {
     }
 
     /// Moves the pages in use to the front and cuts off the rest, in commits that a crash may end.
-    pub fn compact(&mut self) -> Result<(), StoreError> {
+    pub fn compact(&mut self, draw: Draw) -> Result<(), StoreError> {
         self.guard(|file| {
-            file.database()?.compact(CompactionMode::Balanced)?;
-            Ok(())
-        })
+            file.database()?;
+            file.drawing(draw, |file| {
+                Ok(file.database()?.compact(CompactionMode::Balanced)?)
+            })
+        })?;
+        self.top_up_reserve();
+        Ok(())
     }
 
     /// Deletes the file, if there is one.
@@ -122,6 +160,33 @@ impl StoreFile {
             file.disk.remove(&file.name)?;
             Ok(file.disk.sync()?)
         })
+    }
+
+    fn admits(&self, bytes: u64) -> Result<bool, StoreError> {
+        let admits = (self.reserve()).map_or(Ok(true), |reserve| reserve.admits(bytes));
+        admits.map_err(|cause| StoreError::io(self.path())(cause))
+    }
+
+    fn write_drawing<T>(
+        &mut self,
+        draw: Draw,
+        work: impl FnOnce(&WriteTransaction) -> Result<T, Failure>,
+    ) -> Result<T, StoreError> {
+        self.guard(|file| {
+            if !file.is_open() && !file.disk.list()?.contains(&file.name) {
+                file.drawing(draw, |file| file.create())?;
+                file.compactor.note_empty();
+            }
+            file.database()?;
+            file.drawing(draw, |file| commit(file.database()?, work))
+        })
+    }
+
+    fn drawing<T>(&mut self, draw: Draw, work: impl FnOnce(&mut Self) -> T) -> T {
+        *lock(&self.draw) = draw;
+        let value = work(self);
+        *lock(&self.draw) = Draw::All;
+        value
     }
 
     fn database(&mut self) -> Result<&mut Database, Failure> {
@@ -138,7 +203,7 @@ impl StoreFile {
         if self.disk.list()?.contains(&draft) {
             self.disk.remove(&draft)?;
         }
-        let database = open_database(self.disk.create(&draft)?)?;
+        let database = self.open_database(self.disk.create(&draft)?)?;
         commit(&database, |transaction| {
             let mut meta = transaction.open_table(META)?;
             meta.insert(FORMAT_KEY, u64::from(FORMAT_VERSION))?;
@@ -154,7 +219,7 @@ impl StoreFile {
         if backend.len()? == 0 {
             return Err(Failure::Caller(self.damaged("it is empty")));
         }
-        let database = open_database(backend.clone())?;
+        let database = self.open_database(backend.clone())?;
         let meta = database.begin_read()?.open_table(META)?;
         match meta.get(FORMAT_KEY)?.map(|version| version.value()) {
             None => return Err(Failure::Caller(self.damaged("it states no format"))),
@@ -168,6 +233,14 @@ impl StoreFile {
         self.disk.sync()?;
         self.backend = Some(backend);
         Ok(database)
+    }
+
+    fn open_database(&self, file: Arc<dyn StorageBackend>) -> Result<Database, Failure> {
+        let (disk, draw) = (self.disk.clone(), self.draw.clone());
+        Ok(Database::builder()
+            .set_cache_size(CACHE_BYTES)
+            .set_check_integrity_on_open(true)
+            .create_with_backend(Shared { file, disk, draw })?)
     }
 
     fn guard<T>(
@@ -189,6 +262,7 @@ impl StoreFile {
         let database = self.database.take();
         let _ = catch_unwind(AssertUnwindSafe(|| drop(database)));
         self.backend = None;
+        *lock(&self.draw) = Draw::All;
     }
 
     fn explain(&self, error: redb::Error) -> StoreError {
@@ -230,13 +304,6 @@ pub(super) fn table<K: Key, V: Value>(
     }
 }
 
-fn open_database(backend: Arc<dyn StorageBackend>) -> Result<Database, Failure> {
-    Ok(Database::builder()
-        .set_cache_size(CACHE_BYTES)
-        .set_check_integrity_on_open(true)
-        .create_with_backend(Shared(backend))?)
-}
-
 fn commit<T>(
     database: &Database,
     work: impl FnOnce(&WriteTransaction) -> Result<T, Failure>,
@@ -258,27 +325,40 @@ fn panic_text(panic: &dyn Any) -> &str {
 }
 
 /// Lends a disk's file to redb. Locks are left out: a [`Disk`] has one user.
-#[derive(Debug)]
-struct Shared(Arc<dyn StorageBackend>);
+struct Shared {
+    file: Arc<dyn StorageBackend>,
+    disk: Arc<dyn Disk>,
+    draw: Arc<Mutex<Draw>>,
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.file.fmt(formatter)
+    }
+}
 
 impl StorageBackend for Shared {
     fn len(&self) -> Result<u64, BackendError> {
-        self.0.len()
+        self.file.len()
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.0.read(offset, out)
+        self.file.read(offset, out)
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        self.0.set_len(length)
+        self.file.set_len(length)
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        self.0.sync_data()
+        self.file.sync_data()
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
-        self.0.write(offset, bytes)
+        let (write, draw) = (|| self.file.write(offset, bytes), *lock(&self.draw));
+        match self.disk.reserve() {
+            Some(reserve) => reserve.write(draw, bytes.len(), write),
+            None => write(),
+        }
     }
 }

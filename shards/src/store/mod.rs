@@ -23,7 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use dead_letters::{
     DeadLetter, DeadLetters, Entry, EntryId, Filter, InvalidEntryId, Stage, Totals,
 };
-pub use disk::{Disk, MemoryDisk};
+pub use disk::{Disk, MemoryDisk, Reserve};
 pub use error::StoreError;
 pub(crate) use ledger_file::LedgerFile;
 

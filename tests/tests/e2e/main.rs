@@ -21,6 +21,7 @@ mod disk_faults;
 mod drivers;
 mod fan_out;
 mod flow_control;
+mod full_disk;
 mod http_receiver;
 mod http_senders;
 mod http_server;

@@ -17,11 +17,12 @@ use tokio::time::sleep;
 
 pub use amqp::declare;
 
+use super::attendance::LEAD_MESSAGES;
 use super::topology::{LANES, Lane, Server};
 
 const TICK: Duration = Duration::from_millis(25);
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
-/// For each stream. A whole batch stays below the broker's Receive Maximum.
+/// For each stream.
 const BATCH_MAX: u64 = 200;
 
 /// What the clients share with the run.
@@ -37,6 +38,8 @@ pub struct Books {
     load: Option<Load>,
     /// By stream.
     drawn: [u64; LANES.len()],
+    /// By stream: how many more it may publish to the MQTT source.
+    leads: [u64; LANES.len()],
     fresh: Vec<Message>,
 }
 
@@ -53,7 +56,7 @@ pub struct Clients(Arc<Mutex<Books>>);
 
 impl Clients {
     /// Connects to the brokers, and publishes nothing yet.
-    pub fn start(runtime: &Runtime, mqtt_port: u16, amqp_url: &str) -> Self {
+    pub fn start(runtime: &Runtime, source_port: u16, target_port: u16, amqp_url: &str) -> Self {
         let clients = Self(Arc::new(Mutex::new(Books {
             oracle: Oracle::new(LANES.iter().map(Lane::stream).collect()),
             violation: None,
@@ -61,16 +64,17 @@ impl Clients {
             client_error: None,
             load: None,
             drawn: Default::default(),
+            leads: [LEAD_MESSAGES; LANES.len()],
             fresh: Vec::new(),
         })));
-        for server in [Server::Mosquitto, Server::RabbitMq] {
+        for server in [Server::MqttSource, Server::RabbitMq] {
             let (publisher, url) = (clients.clone(), amqp_url.to_owned());
             runtime.spawn(async move {
                 let mut unconfirmed = VecDeque::new();
                 loop {
                     let outcome = match server {
-                        Server::Mosquitto => {
-                            mqtt::publish(mqtt_port, &publisher, &mut unconfirmed).await
+                        Server::MqttSource => {
+                            mqtt::publish(source_port, &publisher, &mut unconfirmed).await
                         }
                         _ => amqp::publish(&url, &publisher, &mut unconfirmed).await,
                     };
@@ -81,7 +85,7 @@ impl Clients {
             runtime.spawn(async move {
                 loop {
                     let outcome = match server {
-                        Server::Mosquitto => mqtt::consume(mqtt_port, &consumer).await,
+                        Server::MqttSource => mqtt::consume(target_port, &consumer).await,
                         _ => amqp::consume(&url, &consumer).await,
                     };
                     consumer.back_off(server, outcome).await;
@@ -96,7 +100,7 @@ impl Clients {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Publishes `rate` messages a second for `duration`, and catches up after a broker's outage.
+    /// Publishes `rate` messages a second for `duration`. An MQTT stream leaves out what exceeds its lead.
     pub fn start_load(&self, rate: u32, duration: Duration) {
         let start = Instant::now();
         self.books().load = Some(Load {
@@ -104,6 +108,11 @@ impl Clients {
             duration,
             rate,
         });
+    }
+
+    /// Lets a stream go on for [`LEAD_MESSAGES`] from here.
+    pub fn renew_lead(&self, stream: usize) {
+        self.books().leads[stream] = LEAD_MESSAGES;
     }
 
     /// Ends the load, without what it is still behind by.
@@ -138,8 +147,12 @@ impl Clients {
                 .filter(|(_, lane)| lane.source == server)
             {
                 let due = (total * f64::from(lane.percent) / 100.0) as u64;
-                let count = (due - books.drawn[stream]).min(BATCH_MAX);
+                let mut count = (due - books.drawn[stream]).min(BATCH_MAX);
                 books.drawn[stream] += count;
+                if server == Server::MqttSource {
+                    count = count.min(books.leads[stream]);
+                    books.leads[stream] -= count;
+                }
                 batch.extend((0..count).map(|_| books.oracle.next_message(stream)));
             }
         }

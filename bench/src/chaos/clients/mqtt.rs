@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 
 use super::Clients;
 use crate::chaos::topology::Server;
+use crate::peers::STOCK_RECEIVE_MAXIMUM;
 
 const READ_BYTES: usize = 64 * 1024;
 
@@ -27,8 +28,9 @@ pub async fn publish(
 ) -> Result<()> {
     let mut connection = Connection::open(port, "chaos-publisher").await?;
     loop {
-        clients.fill(Server::Mosquitto, unconfirmed).await;
-        for (message, pkid) in unconfirmed.iter().zip(1..) {
+        clients.fill(Server::MqttSource, unconfirmed).await;
+        let count = unconfirmed.len().min(STOCK_RECEIVE_MAXIMUM.into()) as u16;
+        for (message, pkid) in unconfirmed.iter().zip(1..=count) {
             let properties = PublishProperties {
                 user_properties: message.headers(),
                 ..Default::default()
@@ -41,7 +43,7 @@ pub async fn publish(
             );
             connection.queue(&Packet::Publish(Publish { pkid, ..publish }))?;
         }
-        for pkid in 1..=unconfirmed.len() as u16 {
+        for pkid in 1..=count {
             match connection.next().await? {
                 Packet::PubAck(ack) if ack.pkid == pkid && ack.reason == PubAckReason::Success => {
                     unconfirmed.pop_front()

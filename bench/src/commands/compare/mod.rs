@@ -145,6 +145,7 @@ fn through_mosquitto(
         watch.set_label(format!("{name}, {} in flight, {label}:", plan.window));
         let trial = Trial {
             address: &running.address(),
+            return_address: None,
             plan,
             warmup,
             duration,

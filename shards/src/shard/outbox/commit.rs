@@ -42,12 +42,47 @@ pub(super) struct Journal {
     deletion_due: Option<Moment>,
     /// Of a commit that failed, to be written again as they are.
     unwritten: Vec<Segment>,
+    /// How many of those the next commit takes. All at once may be more than the disk can ever hold.
+    portion: usize,
     is_writing: bool,
     failures: u32,
     pub failure: Option<String>,
     /// Whether the next commit has only deletions, which on a full disk are what makes room.
     deletes_first: bool,
     retry_at: Moment,
+}
+
+impl Journal {
+    /// Takes back what a commit failed to write, and decides when to try again.
+    fn note_failure(
+        &mut self,
+        segments: Vec<Segment>,
+        mut done: Vec<Done>,
+        error: &StoreError,
+        now: Moment,
+    ) {
+        let count = segments.len();
+        if count > 0 {
+            self.portion = count.div_ceil(2);
+        }
+        self.deletes_first = count > 0;
+        self.unwritten.splice(..0, segments);
+        self.done.append(&mut done);
+        self.deletion_due = (!self.done.is_empty()).then_some(now);
+        // A refusal for want of room costs next to nothing.
+        let is_refusal = matches!(error, StoreError::NoRoom { .. });
+        if is_refusal && count > 1 {
+            return;
+        }
+        if self.failures == 0 {
+            tracing::error!(
+                "cannot write to the outbox, so new messages stay unacknowledged: {error}"
+            );
+        }
+        self.failures = if is_refusal { 1 } else { self.failures + 1 };
+        self.failure = Some(error.to_string());
+        self.retry_at = now + RETRY.delay(self.failures, 0.0);
+    }
 }
 
 impl Outbox {
@@ -107,7 +142,8 @@ impl Outbox {
             } else if file == CURRENT && journal.unwritten.is_empty() {
                 self.intake.take(&mut self.committing)
             } else {
-                std::mem::take(&mut journal.unwritten)
+                let count = journal.portion.min(journal.unwritten.len());
+                journal.unwritten.drain(..count).collect()
             };
             (journal.is_writing, journal.deletion_due) = (true, None);
             writer.submit(Task::Commit(Commit {
@@ -129,33 +165,25 @@ impl Outbox {
     ) {
         let Commit {
             file,
-            mut segments,
-            mut done,
+            segments,
+            done,
         } = commit;
         let (journal, now) = (&mut self.journals[file], pass.now.moment);
         journal.is_writing = false;
         if let Err(error) = result {
-            if journal.failures == 0 {
-                tracing::error!(
-                    "cannot write to the outbox, so new messages stay unacknowledged: {error}"
-                );
-            }
-            journal.failures += 1;
-            journal.failure = Some(error.to_string());
-            journal.deletes_first = !segments.is_empty();
-            journal.retry_at = now + RETRY.delay(journal.failures, 0.0);
-            journal.unwritten.append(&mut segments);
-            journal.done.append(&mut done);
-            journal.deletion_due = (!journal.done.is_empty()).then_some(now);
-            return;
+            return journal.note_failure(segments, done, &error, now);
         }
+        journal.portion = journal.portion.max(2 * segments.len());
         if journal.unwritten.is_empty() && std::mem::take(&mut journal.failures) > 0 {
             journal.failure = None;
             tracing::info!("the outbox can be written again");
         }
         self.schedule_upkeep(now);
         if !segments.is_empty() {
-            for staged in self.committing.drain(..) {
+            // A batch that is written in portions is delivered as it goes, and acknowledged at its end.
+            let is_whole = self.journals[file].unwritten.is_empty();
+            let safe = if is_whole { self.committing.len() } else { 0 };
+            for staged in self.committing.drain(..safe) {
                 exits.metrics[staged.route as usize].record(Stage::Commit, now - staged.since, 1);
                 exits.handoff.complete(staged.origin, Ending::Safe);
             }

@@ -28,6 +28,9 @@ pub use listing::Filter;
 use listing::Listing;
 use row::{PIECE_BYTES, Row};
 
+/// A removal may copy a page of this size, so on a full disk a commit has only a few.
+const REMOVAL_BYTES: u64 = 128 << 10;
+
 /// The messages that could not be delivered. Any thread may call any method.
 pub struct DeadLetters {
     /// Those of today's shards, and any that more shards left behind.
@@ -61,7 +64,7 @@ impl DeadLetters {
             ledger: Mutex::new(Ledger::new(quota_bytes)),
         };
         for number in existing {
-            drop(queue.file(number)?);
+            queue.file(number)?.top_up_reserve();
         }
         Ok(queue)
     }
@@ -69,23 +72,30 @@ impl DeadLetters {
     /// Adds `letters` to the file of `shard` in one synced commit, and blocks until that is done.
     ///
     /// After an error the call may be repeated. [`StoreError::Full`] wrote nothing, and says how
-    /// many of the letters fit. Any other error wrote all or none, so a repeat may duplicate them.
+    /// many of the letters fit. Nor did [`StoreError::NoRoom`] write any. Any other error wrote all
+    /// or none, so a repeat may duplicate them.
     pub fn append(&self, shard: usize, letters: &[DeadLetter]) -> Result<(), StoreError> {
         if letters.is_empty() {
             return Ok(());
         }
         let number = shard % self.writable_files;
         let mut file = self.file(number)?;
-        let mut id = lock(&self.ledger).summary(number).last_id;
+        let before = lock(&self.ledger).summary(number);
+        let mut id = before.last_id;
         let rows = letters.iter().map(|letter| {
             id = id.next(number, letter.unix_ms);
             Row::encode(id, letter)
         });
         let rows = rows.collect::<Result<Vec<_>, _>>()?;
         lock(&self.ledger).reserve(number, &rows)?;
+        // Pages may be half full.
+        let new_bytes = 2 * rows.iter().map(Row::stored_bytes).sum::<u64>();
         let summary = file
-            .write(|transaction| tables::insert(transaction, &rows))
+            .add(before.totals.bytes, new_bytes, |transaction| {
+                tables::insert(transaction, &rows)
+            })
             .inspect_err(|_| lock(&self.ledger).release(number))?;
+        file.compactor.note_holding(summary.totals.bytes);
         lock(&self.ledger).record(number, summary);
         Ok(())
     }
@@ -129,7 +139,7 @@ impl DeadLetters {
         })
     }
 
-    /// Removes entries, damaged ones too, in one synced commit per file. Returns how many existed.
+    /// Removes entries, damaged ones too, in synced commits. Returns how many existed.
     ///
     /// A file that is left mostly empty is compacted.
     pub fn remove(&self, ids: &[EntryId]) -> Result<u64, StoreError> {
@@ -141,14 +151,19 @@ impl DeadLetters {
         for (number, ids) in ids_by_file {
             let mut file = self.file(number)?;
             let entries = lock(&self.ledger).summary(number).totals.entries;
-            if entries > 0 {
-                let summary = file.write(|transaction| tables::remove(transaction, &ids))?;
+            if entries == 0 {
+                continue;
+            }
+            let per_commit = (file.room_bytes() / REMOVAL_BYTES).clamp(1, ids.len() as u64);
+            for ids in ids.chunks(per_commit as usize) {
+                let summary = file.write(|transaction| tables::remove(transaction, ids))?;
                 lock(&self.ledger).record(number, summary);
-                removed += entries.saturating_sub(summary.totals.entries);
-                // The entries are gone whatever becomes of this.
-                if let Err(error) = file.reclaim(summary.totals.bytes, Load::Draining) {
-                    tracing::warn!("cannot shrink the dead-letter queue: {error}");
-                }
+            }
+            let left = lock(&self.ledger).summary(number).totals;
+            removed += entries.saturating_sub(left.entries);
+            // The entries are gone whatever becomes of this.
+            if let Err(error) = file.reclaim(left.bytes, Load::Draining) {
+                tracing::warn!("cannot shrink the dead-letter queue: {error}");
             }
         }
         Ok(removed)

@@ -10,12 +10,13 @@ use redb::StorageBackend;
 use redb::backends::FileBackend;
 use rustix::fs::Access;
 
-use super::Disk;
+use super::{Disk, Reserve};
 use crate::store::StoreError;
 
 pub(super) struct Directory {
     path: PathBuf,
     lock: File,
+    reserve: Reserve,
 }
 
 impl Directory {
@@ -36,7 +37,11 @@ impl Directory {
         let lock = private_file().create(true).open(&lock_path);
         let lock = lock.map_err(StoreError::io(&lock_path))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, lock }),
+            Ok(()) => Ok(Self {
+                reserve: Reserve::find(&path, store).map_err(StoreError::io(&path))?,
+                path,
+                lock,
+            }),
             Err(TryLockError::WouldBlock) => Err(StoreError::InUse { path }),
             Err(TryLockError::Error(cause)) => Err(StoreError::io(lock_path)(cause)),
         }
@@ -88,9 +93,13 @@ impl Disk for Directory {
     fn path(&self) -> PathBuf {
         self.path.clone()
     }
+
+    fn reserve(&self) -> Option<&Reserve> {
+        Some(&self.reserve)
+    }
 }
 
-fn private_file() -> OpenOptions {
+pub(super) fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).mode(0o600);
     options

@@ -2,6 +2,7 @@
 
 mod directory;
 mod memory;
+mod reserve;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,8 @@ use shardbridge_core::plan::StoreLocation;
 use super::StoreError;
 use directory::Directory;
 pub use memory::MemoryDisk;
+pub(super) use reserve::Draw;
+pub use reserve::Reserve;
 
 const COPY_BYTES: usize = 1 << 20;
 
@@ -46,6 +49,11 @@ pub trait Disk: Send + Sync {
 
     /// What errors call the directory.
     fn path(&self) -> PathBuf;
+
+    /// The space that is kept for deleting on a full disk. By default there is none.
+    fn reserve(&self) -> Option<&Reserve> {
+        None
+    }
 }
 
 fn copy(disk: &(impl Disk + ?Sized), from: &str, to: &str) -> io::Result<()> {

@@ -3,8 +3,10 @@
 use std::mem;
 use std::sync::Arc;
 
+use redb::WriteTransaction;
+
 use super::reading::{self, Backlog, Page};
-use super::tables::{Summary, Tables};
+use super::tables::{Summary, Tables, page_bytes};
 use super::{FileId, Segment};
 use crate::store::compaction::Load;
 use crate::store::file::{Failure, StoreFile};
@@ -58,6 +60,9 @@ impl OutboxFile {
     ) -> Result<Self, StoreError> {
         let mut file = StoreFile::new(disk, id.name());
         let (summary, backlogs) = file.read(reading::survey)?;
+        if summary.is_occupied {
+            file.top_up_reserve();
+        }
         Ok(Self {
             id,
             file,
@@ -104,7 +109,8 @@ impl OutboxFile {
         };
         // Until the commit is known to have succeeded, the file must not be taken for empty.
         self.summary.is_occupied = true;
-        self.change(|tables| {
+        let new_bytes = segments.iter().map(|new| page_bytes(&new.frame)).sum();
+        self.change(new_bytes, |tables| {
             segments.iter().try_for_each(|new| tables.insert(new))?;
             tables.mark(done)
         })
@@ -149,7 +155,9 @@ impl OutboxFile {
         }
         let is_due = |summary: Summary| summary.first_sparse.is_some_and(|id| id < before);
         if is_due(self.summary) {
-            self.change(|tables| tables.narrow_sparse(before, bytes_max))?;
+            // It writes before it frees.
+            let bytes_max = bytes_max.min(self.file.room_bytes() / 2);
+            self.change(0, |tables| tables.narrow_sparse(before, bytes_max))?;
         }
         // Compacting now would move what the next rewrite drops.
         if is_due(self.summary) {
@@ -168,13 +176,19 @@ impl OutboxFile {
 
     fn change(
         &mut self,
+        new_bytes: u64,
         work: impl FnOnce(&mut Tables<'_>) -> Result<(), Failure>,
     ) -> Result<(), StoreError> {
-        self.summary = self.file.write(|transaction| {
+        let work = |transaction: &WriteTransaction| {
             let mut tables = Tables::open(transaction)?;
             work(&mut tables)?;
             tables.finish()
-        })?;
+        };
+        self.summary = match new_bytes {
+            0 => self.file.write(work)?,
+            _ => self.file.add(self.summary.live_bytes, new_bytes, work)?,
+        };
+        self.file.compactor.note_holding(self.summary.live_bytes);
         Ok(())
     }
 }

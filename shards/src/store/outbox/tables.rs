@@ -292,7 +292,7 @@ pub(super) fn load(
 }
 
 /// About what a value takes in the file. Small ones share pages.
-fn page_bytes(value: &[u8]) -> u64 {
+pub(super) fn page_bytes(value: &[u8]) -> u64 {
     match value.len() as u64 + 32 {
         small @ ..2048 => small,
         large => large.next_power_of_two(),

@@ -110,10 +110,11 @@ impl Flight {
     }
 
     /// Takes the answers of a short while, and removes the entries that they make safe to remove.
+    /// The answers hold even if that fails.
     pub(super) fn collect(
         &mut self,
         queue: &DeadLetters,
-    ) -> Result<Vec<(EntryId, Redriven)>, StoreError> {
+    ) -> (Vec<(EntryId, Redriven)>, Result<(), StoreError>) {
         let deadline = Instant::now() + PROGRESS_INTERVAL;
         let mut answered = Vec::new();
         while !self.is_over() {
@@ -130,15 +131,17 @@ impl Flight {
             .filter(|(_, answer)| !matches!(answer, Redriven::Skipped(_)))
             .map(|(id, _)| *id)
             .collect();
-        queue.remove(&safe)?;
-        answered.iter().for_each(|(id, _)| self.claim.release(*id));
-        Ok(answered)
+        let removed = queue.remove(&safe).map(drop);
+        if removed.is_ok() {
+            answered.iter().for_each(|(id, _)| self.claim.release(*id));
+        }
+        (answered, removed)
     }
 
     /// Blocks until every letter is answered, or the engine stops.
     pub fn see_through(mut self, queue: &DeadLetters) {
         while !self.is_over() {
-            if let Err(error) = self.collect(queue) {
+            if let (_, Err(error)) = self.collect(queue) {
                 tracing::warn!("dead letters that were sent again stay in the queue: {error}");
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use shardbridge_shards::store::{DeadLetters, Entry, EntryId, Stage, StoreError};
 use shardbridge_shards::{LinkSnapshot, Redrive, Redriven};
@@ -173,7 +173,8 @@ impl Run<'_, '_, '_> {
         let (mut moved, mut interrupted) = (Instant::now(), None);
         let mut diagnosed = moved;
         while !flight.is_over() {
-            for (id, answer) in flight.collect(self.queue)? {
+            let (answers, removed) = flight.collect(self.queue);
+            for (id, answer) in answers {
                 moved = Instant::now();
                 match answer {
                     Redriven::Delivered => self.reporter.tally.delivered += 1,
@@ -182,6 +183,7 @@ impl Run<'_, '_, '_> {
                     Redriven::Skipped(why) => self.skip(id, why)?,
                 }
             }
+            removed.context("entries that were sent stay in the queue, so another redrive would send them again")?;
             self.reporter.tick()?;
             if flight.is_over() {
                 break;

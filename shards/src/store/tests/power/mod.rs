@@ -36,7 +36,7 @@ impl<State: Default + PartialEq> Run<State> {
 
     fn compact(&self, name: &str) {
         let mut file = StoreFile::new(self.disk.clone(), name.into());
-        file.compact().unwrap();
+        file.compact(Default::default()).unwrap();
     }
 
     /// The first cut that breaks a promise, on a disk that does nothing for the `ignored` events.
