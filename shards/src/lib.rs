@@ -22,6 +22,7 @@ mod writer;
 
 pub use control::{Event, Redrive, Redriven};
 pub use driver::Driver;
+pub use engine::backlog::Backlog;
 pub use engine::changeover::LinkChange;
 pub use engine::pulse::Pulse;
 #[doc(hidden)]

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 const LOCK_FILE: &str = "lock";
 const INSTANCE_FILE: &str = "instance.json";
+const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 const FORMAT_VERSION: u32 = 1;
 const RECORD_BYTES_MAX: u64 = 4096;
 
@@ -121,7 +122,19 @@ impl DataDir {
         &self.path
     }
 
-    /// The name of this replica, which is drawn at random the first time.
+    /// Names the lock itself: this file, on this kernel since its boot. An earlier process with the
+    /// same name has ended, since we hold the lock. A copy or a snapshot of the directory is another
+    /// file, and the kernel gives no other file the numbers of one that is open.
+    pub fn lock_id(&self) -> io::Result<String> {
+        let (boot_id, file) = (fs::read_to_string(BOOT_ID_FILE), self.lock.metadata()?);
+        match boot_id.as_deref().map(str::trim) {
+            // Without a boot id nothing is proved, so the name is one that no process had.
+            Ok("") | Err(_) => random_id(),
+            Ok(boot_id) => Ok(format!("{boot_id}:{:x}:{:x}", file.dev(), file.ino())),
+        }
+    }
+
+    /// The directory's own name, drawn at random the first time. It is the replica's by default.
     pub fn instance_id(&self) -> anyhow::Result<String> {
         let file = self.path.join(INSTANCE_FILE);
         let name = file.display();
@@ -141,11 +154,9 @@ impl DataDir {
     }
 
     fn create_instance_id(&self) -> io::Result<String> {
-        let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
         let instance = Instance {
             version: FORMAT_VERSION,
-            instance_id: format!("{:016x}", u64::from_ne_bytes(random)),
+            instance_id: random_id()?,
         };
         write_record(&self.path.join(INSTANCE_FILE), &instance)?;
         Ok(instance.instance_id)
@@ -157,6 +168,12 @@ impl Drop for DataDir {
         // The file stays: removing it would let two processes lock two files of one name.
         let _ = self.lock.set_len(0);
     }
+}
+
+fn random_id() -> io::Result<String> {
+    let mut random = [0; 8];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+    Ok(format!("{:016x}", u64::from_ne_bytes(random)))
 }
 
 fn create_lock(path: &Path) -> anyhow::Result<File> {

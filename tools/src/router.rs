@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use crossbeam_channel::{Receiver, select};
 use shardbridge_core::plan::Plan;
 use shardbridge_shards::coordinator::OwnershipView;
-use shardbridge_shards::{Engine, EngineHandle, EngineOptions, Event, Snapshot, Stopped};
+use shardbridge_shards::{Engine, EngineHandle, EngineOptions, Event, OutboxUsage, Snapshot, Stopped};
 
 use crate::admin::{Admin, Served};
 use crate::control::{Listener, Running, Server};
@@ -91,7 +91,7 @@ impl Router {
         let engine = Engine::start(plan.clone(), options.clone())?;
         let (ownership, handle) = (OwnershipView::default(), engine.handle());
         let coordination =
-            Coordination::start(&settings, options.redrive_only, &handle, ownership.clone())?;
+            Coordination::start(&settings, &data_dir, options.redrive_only, &handle, ownership.clone())?;
         let coordination = Arc::new(Mutex::new(coordination));
         let reloader = Arc::new(Reloader::new(handle, &coordination, plan, origin));
         let reporter = Reporter::new(&options, engine.handle(), ownership, reloader.clone());
@@ -159,8 +159,13 @@ impl Router {
     /// Drains within `shutdown_timeout`. The error, if any, is that of the latency log.
     pub fn stop(self) -> (Stopped, anyhow::Result<()>) {
         drop(self.retirer);
-        lock(&self.coordination).leave();
-        let stopped = self.engine.stop(self.shutdown_timeout);
+        let (engine, coordination) = (self.engine.handle(), &self.coordination);
+        lock(coordination).wind_down();
+        let stopped = (self.engine).stop(self.shutdown_timeout, || lock(coordination).leave());
+        if matches!(*lock(coordination), Coordination::Cluster(_)) {
+            log_backlog_left(&engine.outbox_usage(), self.data_dir.path());
+        }
+        drop(engine);
         drop(self.coordination);
         log_adapted_fields(&stopped.snapshot);
         let logged = (self.recording).map_or(Ok(()), |log| log.finish(stopped.snapshot.clone()));
@@ -168,6 +173,18 @@ impl Router {
         drop(self.admin);
         drop(self.data_dir);
         (stopped, logged)
+    }
+}
+
+/// Names what no other replica can deliver.
+fn log_backlog_left(outboxes: &[OutboxUsage], data_dir: &Path) {
+    for outbox in outboxes {
+        tracing::warn!(
+            binding = ?outbox.binding,
+            messages = outbox.messages,
+            data_dir = %data_dir.display(),
+            "a backlog stays in the outbox; start a replica on this data directory to deliver it"
+        );
     }
 }
 

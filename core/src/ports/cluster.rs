@@ -39,6 +39,13 @@ pub type Revision = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LeaseId(pub i64);
 
+impl LeaseId {
+    /// Reads the number as `{:x}` writes it.
+    pub fn from_hex(text: &str) -> Option<Self> {
+        Some(Self(u64::from_str_radix(text, 16).ok()?.cast_signed()))
+    }
+}
+
 /// What to ask of the store.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -49,6 +56,8 @@ pub enum Request {
     },
     /// Renews a lease. Answered by [`Reply::Renewed`] or [`Reply::LeaseGone`].
     KeepAlive(LeaseId),
+    /// Asks about any lease, and does not renew it. Answered by [`Reply::Aged`] or [`Reply::LeaseGone`].
+    Inspect(LeaseId),
     /// Ends a lease, unless it has ended. Answered by [`Reply::Revoked`].
     Revoke(LeaseId),
     /// Reads keys. Answered by [`Reply::Entries`].
@@ -91,6 +100,14 @@ pub enum Change {
     Delete(String),
 }
 
+impl Change {
+    /// A [`Put`](Self::Put) of text.
+    pub fn put(key: String, value: String, lease: Option<LeaseId>) -> Self {
+        let value = value.into_bytes();
+        Self::Put { key, value, lease }
+    }
+}
+
 /// What the store answered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
@@ -105,6 +122,11 @@ pub enum Reply {
     Renewed {
         /// It lasts at least this long from when the call began.
         ttl: Duration,
+    },
+    /// What the store believes of a lease, which after an election can be far out.
+    Aged {
+        /// It has gone at least this long without a renewal.
+        age: Duration,
     },
     /// The lease has ended, and the request changed nothing.
     LeaseGone,

@@ -38,6 +38,12 @@ impl MemoryStore {
                     Reply::LeaseGone
                 }
             },
+            Request::Inspect(lease) => match self.leases.get(lease) {
+                Some(&(ttl, end)) => Reply::Aged {
+                    age: Duration::from_secs(ttl.saturating_sub(end - now).as_secs()),
+                },
+                None => Reply::LeaseGone,
+            },
             Request::Revoke(lease) => {
                 self.revoke(*lease);
                 Reply::Revoked
@@ -61,6 +67,11 @@ impl MemoryStore {
         while let Some((&lease, _)) = self.leases.iter().find(|(_, (_, end))| *end <= now) {
             self.revoke(lease);
         }
+    }
+
+    /// Ends every lease before its time, as an etcd leader does that was stuck and has been replaced.
+    pub fn revoke_all(&mut self) {
+        self.expire(Moment::NEVER);
     }
 
     /// Gives every lease its full length again, as a restart or an election does.

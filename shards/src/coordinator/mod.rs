@@ -2,10 +2,14 @@
 //!
 //! A lone replica grants itself everything, through [`Solo`]. In a cluster each replica runs a
 //! [`Coordinator`], and none leads: all read the same keys, work out the same spread, and take or
-//! give up their own part of it. Safety does not rest on their agreeing. It rests on two things: a
-//! session has one key, which only a transaction that finds it absent creates, and a fence ends
-//! before the lease under which that key was put.
+//! give up their own part of it. Safety rests neither on their agreeing nor on the store's leases
+//! ending on time. A session is taken only by a transaction that finds no other process's guard on
+//! it, and a fence ends before its guard can be deleted: see `guard`.
 
+mod backlog_note;
+mod forget;
+mod guard;
+mod identity;
 mod lease;
 mod machine;
 mod memory;
@@ -17,10 +21,13 @@ mod tenures;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod words;
 
+pub use forget::forget_stranded;
+pub use identity::Identity;
 pub use machine::{Coordinator, Step};
 pub use memory::MemoryStore;
-pub use ownership::{Owner, Ownership, OwnershipView, Replica, SessionOwnership};
+pub use ownership::{Owner, Ownership, OwnershipView, Replica, SessionOwnership, StrandedBacklog};
 pub use solo::Solo;
 pub use thread::CoordinatorThread;
 

@@ -5,13 +5,21 @@
 //! | `replicas/INSTANCE` | `serving` or `leaving`, then a line of session ids per group | The replica's |
 //! | `owners/SESSION` | The offset when it was taken, a space, and the instance id | The owner's |
 //! | `knocks/LEASE` | An instance id that a newcomer found taken | The newcomer's |
-//! | `offset` | What to add to a revision to get a token | None |
+//! | `offset` | What to add to a revision to get a token. Every claim writes it anew | None |
+//! | `guards/LEASE` | A [`Guard`] | None |
+//! | `backlogs/DIRECTORY/INSTANCE` | A [`BacklogNote`] | None |
+//!
+//! The last two begin with a version of their own. A key that makes no sense is passed over, which
+//! lets a release add keys that an older one does not know.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use shardbridge_core::ports::cluster::{Entry, LeaseId, Revision, key_prefix};
 
+use super::backlog_note::BacklogNote;
+use super::guard::Guard;
+use super::words::{escape, unescape};
 use crate::fence::Fence;
 
 /// Session ids, sorted.
@@ -38,6 +46,15 @@ impl Keys {
 
     pub fn knock(&self, lease: LeaseId) -> String {
         format!("{}knocks/{:x}", self.prefix, lease.0)
+    }
+
+    pub fn guard(&self, lease: LeaseId) -> String {
+        format!("{}guards/{:x}", self.prefix, lease.0)
+    }
+
+    pub fn backlog(&self, author: &Author) -> String {
+        let (directory, instance) = (&author.directory_id, &author.instance_id);
+        format!("{}backlogs/{directory}/{instance}", self.prefix)
     }
 
     pub fn offset(&self) -> String {
@@ -128,6 +145,13 @@ impl Claim {
     }
 }
 
+/// Whose backlog a note describes. A replica that returns on an empty disk is another author.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Author {
+    pub instance_id: String,
+    pub directory_id: String,
+}
+
 /// All of the keys, at one revision.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Records {
@@ -135,6 +159,9 @@ pub(super) struct Records {
     pub owners: BTreeMap<String, Stored<Claim>>,
     pub knocks: Vec<Stored<String>>,
     pub offset: Option<Stored<u64>>,
+    /// By the lease that the process had when it put it.
+    pub guards: BTreeMap<LeaseId, Stored<Guard>>,
+    pub backlogs: BTreeMap<Author, Stored<BacklogNote>>,
 }
 
 impl Records {
@@ -153,6 +180,18 @@ impl Records {
                     records.owners.insert(session.to_owned(), claim);
                 }
                 Some(("knocks", _)) => records.knocks.push(Stored::new(entry, text.into_owned())),
+                Some(("guards", lease)) => {
+                    let guard = Guard::decode(&text).map(|guard| Stored::new(entry, guard));
+                    records.guards.extend(LeaseId::from_hex(lease).zip(guard));
+                }
+                Some(("backlogs", author)) => {
+                    let author = author.split_once('/').map(|(directory, instance)| Author {
+                        instance_id: instance.to_owned(),
+                        directory_id: directory.to_owned(),
+                    });
+                    let note = BacklogNote::decode(&text).map(|note| Stored::new(entry, note));
+                    records.backlogs.extend(author.zip(note));
+                }
                 None if name == "offset" => {
                     // Tokens travel as signed integers, so a larger offset is damage.
                     let offset = text.parse().ok().filter(|&offset: &u64| offset < 1 << 62);
@@ -164,16 +203,17 @@ impl Records {
         records
     }
 
+    pub fn has_member_with(&self, lease: LeaseId) -> bool {
+        (self.members.values()).any(|member| member.lease == Some(lease))
+    }
+
+    /// The notes whose authors no longer run.
+    pub fn stranded(&self) -> impl Iterator<Item = (&Author, &Stored<BacklogNote>)> {
+        (self.backlogs.iter()).filter(|(_, note)| !self.has_member_with(note.value.lease))
+    }
+
     /// Whether none of the sessions has an owner.
     pub fn is_vacant(&self, group: &[String]) -> bool {
         (group.iter()).all(|session| !self.owners.contains_key(session))
     }
-}
-
-fn escape(session: &str) -> String {
-    (session.replace('%', "%25").replace(' ', "%20")).replace('\n', "%0A")
-}
-
-fn unescape(word: &str) -> String {
-    (word.replace("%0A", "\n").replace("%20", " ")).replace("%25", "%")
 }

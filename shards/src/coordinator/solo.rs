@@ -59,6 +59,7 @@ impl Solo {
                 is_leaving: false,
             }],
             sessions,
+            stranded: Vec::new(),
             store_error: None,
         }
     }

@@ -119,8 +119,13 @@ impl Tenures {
         self.0.iter().any(|tenure| tenure.stage != Stage::Serving)
     }
 
+    /// The sessions whose links may be open.
+    pub fn sessions(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().flat_map(|tenure| tenure.fence.sessions())
+    }
+
     /// Whether a link of `session` may be open.
     pub fn covers(&self, session: &String) -> bool {
-        (self.0.iter()).any(|tenure| tenure.fence.sessions().contains(session))
+        self.sessions().any(|covered| covered == session)
     }
 }

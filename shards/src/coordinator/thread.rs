@@ -4,11 +4,16 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use shardbridge_core::ports::cluster::ClusterStore;
 
 use super::{Coordinator, OwnershipView, Step};
 use crate::engine::EngineHandle;
+use crate::engine::backlog::BacklogGauge;
+
+/// How often it looks at the outbox, which costs no request.
+const BACKLOG_POLL: Duration = Duration::from_millis(100);
 
 /// A running [`Coordinator`]. Drop it after its engine, which gives up the lease if it has not yet.
 pub struct CoordinatorThread {
@@ -46,6 +51,12 @@ impl CoordinatorThread {
         (self.thread.iter()).for_each(|thread| thread.thread().unpark());
     }
 
+    /// Has it take no more sessions.
+    pub fn wind_down(&self) {
+        lock(&self.coordinator).wind_down();
+        self.wake();
+    }
+
     /// Releases the fences and returns. Each session is handed over as soon as its links are closed.
     pub fn leave(&self) {
         lock(&self.coordinator).leave();
@@ -70,9 +81,11 @@ fn run(
     engine: &EngineHandle,
     view: &OwnershipView,
 ) {
+    let mut gauge = BacklogGauge::new(engine.clone());
     loop {
         let (fences, mut coordinator) = (engine.fences(), lock(shared));
         let now = engine.now();
+        coordinator.set_backlog(gauge.read(now));
         let step = coordinator.poll(&fences, now);
         view.publish(coordinator.ownership(&fences, now));
         drop(coordinator);
@@ -81,7 +94,7 @@ fn run(
                 let outcome = store.call(&request, limit);
                 lock(shared).handle(outcome, engine.now());
             }
-            Step::Wait(until) => std::thread::park_timeout(until - engine.now()),
+            Step::Wait(until) => std::thread::park_timeout((until - engine.now()).min(BACKLOG_POLL)),
             Step::Done => return,
             Step::Refused(cause) => return engine.fail(cause),
         }

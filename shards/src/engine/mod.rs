@@ -2,6 +2,7 @@
 
 mod adoption;
 pub(crate) mod assembly;
+pub(crate) mod backlog;
 pub(crate) mod changeover;
 mod lasting;
 mod observation;
@@ -17,7 +18,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use shardbridge_core::plan::Plan;
+use shardbridge_core::plan::{LeaseStore, Plan};
 use shardbridge_core::time::Moment;
 
 use self::assembly::{Assembly, Kit, Remote, assemble};
@@ -115,6 +116,9 @@ pub struct EngineHandle {
     /// Locked throughout a reload.
     reloading: Arc<Mutex<()>>,
     is_stopping: Arc<AtomicBool>,
+    is_halted: Arc<AtomicBool>,
+    /// Whether it is one of several replicas.
+    is_replica: bool,
     clock: Clock,
 }
 
@@ -141,9 +145,14 @@ impl EngineHandle {
 
     /// Ends the shards without a drain, which lets go of every source.
     pub fn halt(&self) {
+        self.is_halted.store(true, Ordering::SeqCst);
         self.remotes
             .iter()
             .for_each(|remote| remote.tell(Command::Close(Duration::ZERO)));
+    }
+
+    fn is_halted(&self) -> bool {
+        self.is_halted.load(Ordering::SeqCst)
     }
 
     /// Announces that the engine cannot go on.
@@ -278,6 +287,8 @@ impl Unstarted {
             current: Arc::new(Mutex::new(Current { topology, quotas })),
             reloading: Arc::default(),
             is_stopping: Arc::default(),
+            is_halted: Arc::default(),
+            is_replica: receive && matches!(plan.settings.lease, LeaseStore::Etcd(_)),
             clock: Clock::start(),
         };
         Ok(Self {
@@ -371,10 +382,16 @@ impl Engine {
     }
 
     /// Stops receiving, settles what is in flight and closes the connections, all within `timeout`.
-    pub fn stop(mut self, timeout: Duration) -> Stopped {
-        let mut shutdown = Shutdown::new(self.handle.now(), timeout);
+    ///
+    /// In a cluster an owner first goes on while its backlog shrinks, for up to half of the time. Then
+    /// `hand_over` is called, and the backlog gets what time is left, while its targets answer.
+    pub fn stop(mut self, timeout: Duration, hand_over: impl FnOnce()) -> Stopped {
+        let mut shutdown = Shutdown::new(self.handle.now(), timeout, self.handle.is_replica);
         self.handle.end_reloads(shutdown.deadline);
-        while !shutdown.poll(&self.handle.remotes, self.handle.now()) {
+        shutdown.empties_outbox = shutdown.empties_outbox && !self.handle.is_backlog_stuck();
+        shutdown.outlast_backlog(&self.handle);
+        hand_over();
+        while !shutdown.poll(&self.handle, self.handle.now()) {
             shutdown.wait(self.handle.now());
         }
         let snapshot = self.close(shutdown.grace);

@@ -1,12 +1,19 @@
 //! Watching a running engine, and pausing its routes.
 
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
 use shardbridge_core::routing::MessageSelector;
 
 use super::assembly::Remote;
 use super::{EngineHandle, lock};
 use crate::control::Command;
-use crate::metrics::{Detail, OutboxUsage, Snapshot};
+use crate::metrics::{Detail, OutboxUsage, ShardSnapshot, Snapshot};
 use crate::tap::Tap;
+
+/// How long a stop waits for the shards to say how they fare.
+const SURVEY_PATIENCE: Duration = Duration::from_millis(200);
 
 impl EngineHandle {
     /// The state of every shard. That of a shard which has ended is empty.
@@ -67,16 +74,38 @@ impl EngineHandle {
         Some(tap)
     }
 
-    fn survey(&self, detail: Detail) -> Snapshot {
+    /// Whether there is a backlog, and every binding that has one is stalled or paused.
+    pub(super) fn is_backlog_stuck(&self) -> bool {
+        if self.in_outbox() == 0 {
+            return false;
+        }
+        let deadline = Instant::now() + SURVEY_PATIENCE;
+        let shards: Vec<_> = (self.ask_shards(Detail::Counts).iter())
+            .flat_map(|answer| answer.recv_deadline(deadline))
+            .collect();
+        let paused: HashSet<_> = (shards.iter().flat_map(|shard| &shard.routes))
+            .filter_map(|route| route.is_paused.then_some(&route.id))
+            .collect();
+        let stuck: HashSet<_> = (shards.iter().flat_map(|shard| &shard.targets))
+            .filter(|target| target.stall.is_some() || paused.contains(&target.route))
+            .map(|target| &target.binding)
+            .collect();
+        (self.outbox_usage().iter()).all(|it| it.is_orphaned || stuck.contains(&it.binding))
+    }
+
+    /// Where each shard's answer will be.
+    pub(super) fn ask_shards(&self, detail: Detail) -> Vec<Receiver<ShardSnapshot>> {
         let ask = |remote: &Remote| {
             let (reply, answer) = crossbeam_channel::bounded(1);
             remote.tell(Command::Snapshot(detail, reply));
             answer
         };
-        let answers: Vec<_> = self.remotes.iter().map(ask).collect();
+        self.remotes.iter().map(ask).collect()
+    }
+
+    fn survey(&self, detail: Detail) -> Snapshot {
         Snapshot {
-            shards: answers
-                .iter()
+            shards: (self.ask_shards(detail).iter())
                 .map(|answer| answer.recv().unwrap_or_default())
                 .collect(),
         }

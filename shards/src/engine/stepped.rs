@@ -171,8 +171,8 @@ impl SteppedEngine {
 
     /// Begins a stop, unless one has begun.
     pub fn stop(&mut self, now: Moment, timeout: Duration) {
-        self.stop
-            .get_or_insert_with(|| Stop::Draining(Shutdown::new(now, timeout)));
+        let shutdown = Shutdown::new(now, timeout, self.handle.is_replica);
+        self.stop.get_or_insert(Stop::Draining(shutdown));
     }
 
     /// Takes a reload or a stop as far as the shards allow. Returns how a stop went, once it is over.
@@ -186,7 +186,7 @@ impl SteppedEngine {
         }
         if let Stop::Draining(shutdown) = self.stop.as_mut()?
             && (self.reload.is_none() || now >= shutdown.deadline)
-            && shutdown.poll(remotes, now)
+            && shutdown.poll(&self.handle, now)
         {
             remotes
                 .iter()

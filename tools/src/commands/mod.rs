@@ -7,6 +7,7 @@ mod demo;
 mod dlq;
 mod engine_flags;
 pub(crate) mod explain;
+mod forget_backlog;
 mod latency;
 mod man;
 mod pause;
@@ -74,6 +75,8 @@ enum Command {
     /// List the recorded filters of MQTT sessions, or adopt those of an existing session
     #[command(subcommand)]
     Subscriptions(subscriptions::Subscriptions),
+    /// Drop the cluster's record of a stranded backlog whose disk is gone for good
+    ForgetBacklog(forget_backlog::ForgetBacklog),
     /// Route generated factory events, with no broker, and show where they went
     Demo(demo::Demo),
     /// Print a JSON Schema of the config, for editors
@@ -106,6 +109,7 @@ impl Arguments {
             Command::Dlq(command) => command.execute(data_dir),
             Command::Store(command) => command.execute(data_dir),
             Command::Subscriptions(command) => command.execute(data_dir),
+            Command::ForgetBacklog(command) => command.execute(data_dir),
             Command::Demo(command) => command.execute(data_dir),
         }
     }

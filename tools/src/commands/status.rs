@@ -10,7 +10,7 @@ use super::remote::{self, Remote};
 use super::table::Table;
 use crate::control::{Access, Request};
 use crate::failure::Output;
-use crate::status::{LinkState, Readiness, Route, RouteState, Status, Store};
+use crate::status::{self, Binding, Link, LinkState, Readiness, Route, RouteState, Status, Store};
 use crate::text::{counted, escape, escape_json, grouped};
 
 #[derive(Args)]
@@ -53,9 +53,13 @@ fn print(status: &Status, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out)?;
         print_routes(status, out)?;
     }
-    let stalls = stalls(status);
-    if !stalls.is_empty() {
-        writeln!(out, "\n{}", stalls.join("\n"))?;
+    if bindings(status).next().is_some() {
+        writeln!(out)?;
+        print_bindings(bindings(status), out)?;
+    }
+    let troubles = troubles(status);
+    if !troubles.is_empty() {
+        writeln!(out, "\n{}", troubles.join("\n"))?;
     }
     if !status.outboxes.is_empty() {
         writeln!(out)?;
@@ -171,6 +175,38 @@ fn print_routes(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     table.finish()
 }
 
+/// Every binding, with its route.
+pub(super) fn bindings(status: &Status) -> impl Iterator<Item = (&Route, &Binding)> {
+    let routes = status.routes.iter();
+    routes.flat_map(|route| route.bindings.iter().map(move |binding| (route, binding)))
+}
+
+pub(super) fn print_bindings<'a>(
+    bindings: impl Iterator<Item = (&'a Route, &'a Binding)>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let headings = ["BINDING", "ROUTE", "PATH", "BACKLOG", "REFUSED", "STATE"];
+    let mut table = Table::new(out, headings);
+    for (route, binding) in bindings {
+        let path = match binding.path {
+            status::Path::Direct => "direct",
+            status::Path::Outbox => "outbox",
+        };
+        let mut state = match route.state {
+            RouteState::Paused => "paused",
+            _ if binding.stall.is_some() => "stalled",
+            _ => "running",
+        }
+        .to_owned();
+        if binding.left_at_source {
+            state += ", with the rest left at the source";
+        }
+        let [backlog, refused] = [binding.backlog, binding.refused].map(grouped);
+        table.row([&binding.id, name(route), path, &backlog, &refused, &state])?;
+    }
+    table.finish()
+}
+
 pub(super) fn print_outboxes(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     let mut table = Table::new(out, ["OUTBOX", "MESSAGES", "SIZE", "OLDEST"]);
     for outbox in &status.outboxes {
@@ -202,13 +238,44 @@ fn print_shards(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     table.finish()
 }
 
-/// A line for each stalled route, with the whole cause, which a table would cut.
-pub(super) fn stalls(status: &Status) -> Vec<String> {
-    let line = |route: &Route| {
-        let cause = (route.stall.as_ref()).filter(|_| route.state == RouteState::Stalled)?;
-        Some(escape(&format!("{} is stalled: {cause}", name(route))))
-    };
-    status.routes.iter().filter_map(line).collect()
+/// A line for each stall, each broker that drops messages and each stranded backlog. A table would
+/// cut the causes.
+pub(super) fn troubles(status: &Status) -> Vec<String> {
+    let stalled = (status.routes.iter()).filter(|route| route.state == RouteState::Stalled);
+    let stranded = status.cluster.stranded.iter().map(|backlog| {
+        format!(
+            "{backlog}; start a replica on its data directory {}, or if that is gone for good, run \
+             `shardbridge forget-backlog` for it",
+            backlog.data_dir
+        )
+    });
+    let lines = (stalled.flat_map(stalls))
+        .chain(drops(&status.links))
+        .chain(stranded);
+    lines.map(|line| escape(&line)).collect()
+}
+
+/// The route's own cause, and those of its other bindings.
+fn stalls(route: &Route) -> impl Iterator<Item = String> {
+    let others = (route.bindings.iter())
+        .filter_map(Binding::named_stall)
+        .filter(|cause| Some(cause) != route.stall.as_ref());
+    let causes = route.stall.clone().into_iter().chain(others);
+    causes.map(|cause| format!("{} is stalled: {cause}", name(route)))
+}
+
+/// Connections of one name go to one broker, and so report the same drops.
+fn drops(links: &[Link]) -> impl Iterator<Item = String> {
+    let namesakes = links.chunk_by(|one, other| one.name == other.name);
+    namesakes.filter_map(|group| {
+        let most = group.iter().filter_map(|link| link.broker_drops).max();
+        Some(format!(
+            "{}: its broker has dropped {} since the link opened, for this client or others; \
+             raise the broker's queue limit",
+            group[0].name,
+            counted(most.filter(|&count| count > 0)? as usize, "message")
+        ))
+    })
 }
 
 pub(super) fn readiness(status: &Status) -> &'static str {

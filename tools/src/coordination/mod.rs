@@ -5,9 +5,10 @@ mod token_file;
 use anyhow::Context;
 use shardbridge_core::plan::{LeaseStore, Settings};
 use shardbridge_shards::EngineHandle;
-use shardbridge_shards::coordinator::{Coordinator, CoordinatorThread, OwnershipView, Solo};
+use shardbridge_shards::coordinator::{Coordinator, CoordinatorThread, Identity, OwnershipView, Solo};
 
 use self::token_file::TokenFile;
+use crate::data_dir::DataDir;
 
 /// What decides an engine's fences. Drop it after the engine.
 pub(crate) enum Coordination {
@@ -25,6 +26,7 @@ impl Coordination {
     /// Starts deciding the fences of `engine`, and keeps `view` current.
     pub fn start(
         settings: &Settings,
+        data_dir: &DataDir,
         redrive_only: bool,
         engine: &EngineHandle,
         view: OwnershipView,
@@ -38,8 +40,9 @@ impl Coordination {
             },
             LeaseStore::Etcd(_) if redrive_only => Self::Bystander,
             LeaseStore::Etcd(cluster) => {
+                let identity = identity(instance_id, data_dir)?;
                 let coordinator =
-                    Coordinator::new(&settings.id, instance_id, cluster.lease_ttl, engine.now());
+                    Coordinator::new(&settings.id, identity, cluster.lease_ttl, engine.now());
                 let thread = (cluster.connector.open()).and_then(|store| {
                     CoordinatorThread::spawn(coordinator, store, engine.clone(), view)
                 });
@@ -72,10 +75,32 @@ impl Coordination {
         Ok(())
     }
 
+    /// Takes no more sessions from other replicas.
+    pub fn wind_down(&self) {
+        if let Self::Cluster(thread) = self {
+            thread.wind_down();
+        }
+    }
+
     /// Starts handing the sessions to other replicas. A lone replica keeps them through its drain.
     pub fn leave(&self) {
         if let Self::Cluster(thread) = self {
             thread.leave();
         }
     }
+}
+
+fn identity(instance_id: &str, data_dir: &DataDir) -> anyhow::Result<Identity> {
+    // A full disk must not keep out the replica that would drain it.
+    let directory_id = data_dir.instance_id().unwrap_or_else(|error| {
+        tracing::warn!("{error:#}; the record of this replica's backlog goes by its instance id");
+        instance_id.to_owned()
+    });
+    let path = std::path::absolute(data_dir.path()).unwrap_or_else(|_| data_dir.path().to_owned());
+    Ok(Identity {
+        instance_id: instance_id.to_owned(),
+        lock_id: (data_dir.lock_id()).context("cannot examine the data directory's lock")?,
+        directory_id: directory_id.replace('/', "%2F"),
+        directory_path: path.display().to_string(),
+    })
 }

@@ -5,12 +5,14 @@
 mod latency;
 mod reporter;
 mod routes;
+mod stranded;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use reporter::Reporter;
+pub(crate) use stranded::Stranded;
 
 /// One replica at one moment. Counts start with its process.
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,6 +71,8 @@ pub(crate) struct Link {
     pub undelivered: u64,
     /// Headers and properties that it had to re-encode or leave out.
     pub fields_adapted: u64,
+    /// What its broker says it has dropped, for any client, since the link opened.
+    pub broker_drops: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,7 +117,7 @@ pub(crate) struct Route {
     pub abandoned: u64,
     pub filtered_by_reason: BTreeMap<String, u64>,
     pub dead_lettered_by_reason: BTreeMap<String, u64>,
-    /// Those that have had a delivery, sorted by id.
+    /// Sorted by id.
     pub bindings: Vec<Binding>,
     /// By stage, for those that have happened lately.
     #[serde(default)]
@@ -147,7 +151,35 @@ pub(crate) struct Binding {
     pub delivered: u64,
     /// In memory, for the target to take.
     pub waiting: u64,
+    #[serde(default)]
+    pub path: Path,
+    /// All that this replica holds for it, in memory and in the outbox. Routes that share a binding
+    /// share its outbox.
+    #[serde(default)]
+    pub backlog: u64,
+    /// Deliveries that the target has refused, and that wait for another attempt.
+    #[serde(default)]
+    pub refused: u64,
+    /// Whether more waits at the source, which is not fetched from.
+    #[serde(default)]
+    pub left_at_source: bool,
     pub stall: Option<String>,
+}
+
+impl Binding {
+    /// Its stall, as its route gives it.
+    pub fn named_stall(&self) -> Option<String> {
+        Some(format!("binding {:?}: {}", self.id, self.stall.as_ref()?))
+    }
+}
+
+/// The way that a binding's new messages take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Path {
+    #[default]
+    Direct,
+    Outbox,
 }
 
 /// What one binding has in the outbox.
@@ -179,6 +211,8 @@ pub(crate) struct Cluster {
     pub store_error: Option<String>,
     pub replicas: Vec<Replica>,
     pub sessions: Vec<Session>,
+    #[serde(default)]
+    pub stranded: Vec<Stranded>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

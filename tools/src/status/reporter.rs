@@ -10,7 +10,7 @@ use shardbridge_shards::{
 
 use super::latency::Recent;
 use super::{
-    Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, Status, Store, routes,
+    Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, Status, Store, Stranded, routes,
 };
 use crate::reload::Reloader;
 
@@ -75,8 +75,10 @@ impl Reporter {
     /// For a reader that needs the snapshot too, and wants both of one moment.
     pub fn status_of(&self, snapshot: &Snapshot) -> Status {
         let (links, cluster) = (links(snapshot), cluster(&self.ownership.get()));
+        let usage = self.engine.outbox_usage();
 
-        let readiness = if !snapshot.shards.iter().all(|shard| shard.is_running) {
+        let is_running = snapshot.shards.iter().all(|shard| shard.is_running);
+        let readiness = if self.engine.is_stopping() || !is_running {
             Readiness::Stopping
         } else if self.redrive_only {
             Readiness::Redriving
@@ -94,9 +96,9 @@ impl Reporter {
             },
             readiness,
             links,
-            routes: routes::routes(snapshot, &self.reloader.plan()),
+            routes: routes::routes(snapshot, &usage, &self.reloader.plan()),
             latency_seconds: 0.0,
-            outboxes: routes::outboxes(self.engine.outbox_usage(), snapshot),
+            outboxes: routes::outboxes(usage, snapshot),
             shards: snapshot.shards.iter().map(shard).collect(),
             in_outbox: self.engine.in_outbox(),
             cluster,
@@ -129,6 +131,7 @@ fn link(link: &LinkSnapshot, shard: usize) -> Link {
         unacknowledged: link.unacknowledged,
         undelivered: link.undelivered,
         fields_adapted: link.fields_adapted,
+        broker_drops: link.broker_drops,
     }
 }
 
@@ -163,5 +166,6 @@ fn cluster(ownership: &Ownership) -> Cluster {
         store_error: ownership.store_error.clone(),
         replicas: replicas.collect(),
         sessions: sessions.collect(),
+        stranded: ownership.stranded.iter().map(Stranded::from).collect(),
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use shardbridge_core::plan::Plan;
+use shardbridge_core::plan::{DeliveryMode, Plan};
 use shardbridge_core::reason::ReasonCode;
 use shardbridge_shards::{OutboxUsage, Snapshot};
 
-use super::{Binding, Outbox, Route, RouteState};
+use super::{Binding, Outbox, Path, Route, RouteState};
 
-pub(super) fn routes(snapshot: &Snapshot, plan: &Plan) -> Vec<Route> {
+pub(super) fn routes(snapshot: &Snapshot, usage: &[OutboxUsage], plan: &Plan) -> Vec<Route> {
     let (mut routes, mut positions) = (Vec::new(), HashMap::new());
     for part in snapshot
         .shards
@@ -39,24 +39,15 @@ pub(super) fn routes(snapshot: &Snapshot, plan: &Plan) -> Vec<Route> {
         }
     }
 
-    let mut bindings = BTreeMap::<_, Binding>::new();
-    for part in snapshot.shards.iter().flat_map(|shard| &shard.targets) {
-        let Some(&position) = positions.get(&part.route) else {
+    for ((route, id), binding) in bindings(snapshot, usage, plan) {
+        let Some(&position) = positions.get(route) else {
             continue;
         };
-        let binding = bindings.entry((position, &part.binding)).or_default();
-        binding.delivered += part.delivered;
-        binding.waiting += part.waiting;
-        binding.stall = binding.stall.take().or_else(|| part.stall.clone());
-    }
-    for ((position, id), binding) in bindings {
         let route = &mut routes[position];
-        let cause = || Some(format!("binding {id:?}: {}", binding.stall.as_ref()?));
-        route.stall = route.stall.take().or_else(cause);
-        route.bindings.push(Binding {
-            id: id.clone(),
-            ..binding
-        });
+        let id = id.clone();
+        let binding = Binding { id, ..binding };
+        route.stall = route.stall.take().or_else(|| binding.named_stall());
+        route.bindings.push(binding);
     }
 
     for route in &mut routes {
@@ -71,6 +62,40 @@ pub(super) fn routes(snapshot: &Snapshot, plan: &Plan) -> Vec<Route> {
     let ranks: HashMap<_, _> = plan.routes.iter().map(|route| &route.id).zip(0..).collect();
     routes.sort_by_key(|route| ranks.get(&route.id).copied().unwrap_or(usize::MAX));
     routes
+}
+
+/// By route and id: those of the config, and any that a reload has removed and that still had work.
+fn bindings<'a>(
+    snapshot: &'a Snapshot,
+    usage: &[OutboxUsage],
+    plan: &'a Plan,
+) -> BTreeMap<(&'a String, &'a String), Binding> {
+    let mut bindings = BTreeMap::<_, Binding>::new();
+    for route in &plan.routes {
+        for planned in route.bindings.iter() {
+            let binding = bindings.entry((&route.id, &planned.id)).or_default();
+            if route.delivery_mode == DeliveryMode::SharedOutbox {
+                binding.path = Path::Outbox;
+            }
+        }
+    }
+    for part in snapshot.shards.iter().flat_map(|shard| &shard.targets) {
+        let binding = bindings.entry((&part.route, &part.binding)).or_default();
+        binding.delivered += part.delivered;
+        binding.waiting += part.waiting;
+        binding.backlog += part.waiting.saturating_sub(part.waiting_in_outbox);
+        binding.refused += part.refused;
+        binding.left_at_source |= part.is_left_at_source;
+        binding.stall = binding.stall.take().or_else(|| part.stall.clone());
+        if part.is_through_outbox {
+            binding.path = Path::Outbox;
+        }
+    }
+    let stored: HashMap<_, _> = usage.iter().map(|it| (&it.binding, it.messages)).collect();
+    for ((_, id), binding) in &mut bindings {
+        binding.backlog += stored.get(id).unwrap_or(&0);
+    }
+    bindings
 }
 
 pub(super) fn outboxes(usage: Vec<OutboxUsage>, snapshot: &Snapshot) -> Vec<Outbox> {

@@ -41,6 +41,9 @@ impl Call {
             Request::KeepAlive(lease) => {
                 Self::new("lease/keepalive", &json!({"ID": lease.0.to_string()}))
             }
+            Request::Inspect(lease) => {
+                Self::new("lease/timetolive", &json!({"ID": lease.0.to_string()}))
+            }
             Request::Revoke(lease) => {
                 Self::new("lease/revoke", &json!({"ID": lease.0.to_string()}))
             }
@@ -111,7 +114,9 @@ pub struct Answer {
     #[serde(rename = "ID", default, deserialize_with = "number")]
     lease: i64,
     #[serde(rename = "TTL", default, deserialize_with = "number")]
-    ttl_s: u32,
+    ttl_s: i64,
+    #[serde(rename = "grantedTTL", default, deserialize_with = "number")]
+    granted_ttl_s: u32,
     #[serde(default)]
     kvs: Vec<Pair>,
     #[serde(default)]
@@ -156,8 +161,17 @@ impl Answer {
     /// `None` if it lacks what `request` asked for.
     pub fn into_reply(self, request: &Request) -> Option<Reply> {
         let (lease, revision) = (LeaseId(self.lease), self.header.revision);
-        let ttl = Duration::from_secs(self.ttl_s.into());
+        let ttl = match request {
+            Request::Inspect(_) => Duration::from_secs(self.ttl_s.try_into().unwrap_or(0)),
+            _ => Duration::from_secs(u32::try_from(self.ttl_s).ok()?.into()),
+        };
         match request {
+            Request::Inspect(_) if self.granted_ttl_s == 0 => Some(Reply::LeaseGone),
+            Request::Inspect(_) => {
+                // etcd rounds down what is left, so up to a second more may be.
+                let age = Duration::from_secs((self.granted_ttl_s - 1).into()).saturating_sub(ttl);
+                Some(Reply::Aged { age })
+            }
             Request::Grant { .. } => {
                 (lease.0 != 0 && !ttl.is_zero()).then_some(Reply::Granted { lease, ttl })
             }

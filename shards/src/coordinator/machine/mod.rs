@@ -1,8 +1,10 @@
 //! One replica's part in a cluster, without I/O, clock or thread.
 
 mod decisions;
+mod notary;
 mod replies;
 mod report;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,9 +13,13 @@ use std::time::Duration;
 use shardbridge_core::ports::cluster::Request;
 use shardbridge_core::time::Moment;
 
+use self::notary::Notary;
+use self::watch::Watch;
+use super::Identity;
 use super::lease::Lease;
 use super::records::{Group, Keys, Records};
 use super::tenures::Tenures;
+use crate::engine::backlog::Backlog;
 use crate::fence::Fence;
 
 /// How often a replica reads the store while there is a group that it could have to take.
@@ -46,21 +52,46 @@ enum Purpose {
     Lease,
     Read,
     Write,
+    /// To put this process's guard, undoubted.
+    Guard,
+    /// To learn whether another owner has missed a renewal.
+    Inspect,
     /// To take a group, whose token is the revision plus this offset.
     Claim(Arc<Fence>, u64),
+    /// To delete the guard and leave a true backlog note, before the lease is given up.
+    LastWrite,
     Farewell,
+}
+
+/// How far a replica has got in leaving.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Presence {
+    Serving,
+    /// It takes no more sessions.
+    Leaving,
+    /// Its shards have ended, and the last write is to come.
+    Ended,
+    /// Only the lease is left.
+    Gone,
 }
 
 /// Keeps one replica's lease, and grants, extends, releases and revokes its fences.
 ///
 /// Call [`poll`](Self::poll) and do as it says, one call at a time, until it is done.
-/// [`leave`](Self::leave) and [`abandon`](Self::abandon) may come at any time, also during a call.
+/// [`wind_down`](Self::wind_down), [`leave`](Self::leave) and [`abandon`](Self::abandon) may come at any
+/// time, also during a call.
 pub struct Coordinator {
     keys: Keys,
     instance_id: String,
+    lock_id: String,
     lease_ttl: Duration,
     lease: Option<Lease>,
+    /// No other replica can delete this one's guard before this.
+    guarded_until: Moment,
     tenures: Tenures,
+    watch: Watch,
+    notary: Notary,
+    backlog: Backlog,
     /// The request under way, and when it was made.
     call: Option<(Purpose, Moment)>,
     started_at: Moment,
@@ -80,18 +111,23 @@ pub struct Coordinator {
     claim_from: Moment,
     rebalance_from: Moment,
     store_error: Option<String>,
-    is_leaving: bool,
+    presence: Presence,
     refusal: Option<String>,
 }
 
 impl Coordinator {
     /// A replica that has yet to join the others of `bridge_id`.
-    pub fn new(bridge_id: &str, instance_id: &str, lease_ttl: Duration, now: Moment) -> Self {
+    pub fn new(bridge_id: &str, identity: Identity, lease_ttl: Duration, now: Moment) -> Self {
         Self {
             keys: Keys::new(bridge_id),
-            instance_id: instance_id.to_owned(),
+            notary: Notary::new(&identity),
+            instance_id: identity.instance_id,
+            lock_id: identity.lock_id,
             lease_ttl,
             lease: None,
+            guarded_until: now,
+            watch: Watch::default(),
+            backlog: Backlog::default(),
             tenures: Tenures::default(),
             call: None,
             started_at: now,
@@ -106,7 +142,7 @@ impl Coordinator {
             claim_from: now,
             rebalance_from: now,
             store_error: None,
-            is_leaving: false,
+            presence: Presence::Serving,
             refusal: None,
         }
     }
@@ -116,10 +152,16 @@ impl Coordinator {
         self.tenures.sweep(fences, now);
         let is_kept_out = self.store_error.is_some()
             || (self.membership().is_none() && now >= self.started_at + JOIN_PATIENCE);
-        if (is_kept_out || self.is_leaving) && self.refusal.is_none() {
+        if (is_kept_out || self.is_leaving()) && self.refusal.is_none() {
             stand_by(fences);
         }
-        if self.is_leaving && self.tenures.is_empty() {
+        if self.presence == Presence::Ended {
+            self.presence = Presence::Gone;
+            if let Some(request) = self.last_write(now) {
+                return self.ask(Purpose::LastWrite, request, now);
+            }
+        }
+        if self.presence == Presence::Gone {
             return match self.lease.take() {
                 Some(lease) => self.ask(Purpose::Farewell, Request::Revoke(lease.id), now),
                 None => self.refusal.clone().map_or(Step::Done, Step::Refused),
@@ -138,6 +180,8 @@ impl Coordinator {
         }
         let has_all = self.membership().is_some() && self.tenures.len() == fences.len();
         let interval = if has_all { OWNER_POLL } else { STANDBY_POLL };
+        // Each read that finds the guard undoubted extends the fences.
+        let interval = interval.min(self.lease_ttl / 10);
         let Some(read_at) = self.read_at else {
             return self.read(now);
         };
@@ -151,19 +195,36 @@ impl Coordinator {
         if now >= read_at + interval {
             return self.read(now);
         }
+        if let Some(other) = (!has_all).then(|| self.watch.inspect(now)).flatten() {
+            return self.ask(Purpose::Inspect, Request::Inspect(other), now);
+        }
         self.wait(lease.renew_at.min(read_at + interval), now)
     }
 
-    /// Hands every session over gracefully, and then gives up the lease.
+    /// Tells what waits in this replica's outbox. The others learn of it, and its groups stay here.
+    pub fn set_backlog(&mut self, backlog: Backlog) {
+        self.backlog = backlog;
+    }
+
+    /// Takes no more sessions, and keeps those that it has.
+    pub fn wind_down(&mut self) {
+        self.presence = self.presence.max(Presence::Leaving);
+    }
+
+    /// Hands every session over gracefully. It stays a member, whose backlog is not stranded.
     pub fn leave(&mut self) {
-        self.is_leaving = true;
+        self.wind_down();
         self.tenures.release("before stopping", |_| true);
     }
 
-    /// Leaves without waiting for the shards, for when they have ended.
+    /// Gives up the lease without waiting for the shards, for when they have ended.
     pub fn abandon(&mut self) {
-        self.is_leaving = true;
+        self.presence = self.presence.max(Presence::Ended);
         self.tenures.clear();
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.presence != Presence::Serving
     }
 
     fn read(&mut self, now: Moment) -> Step {
@@ -182,7 +243,7 @@ impl Coordinator {
     }
 
     fn wait(&self, until: Moment, now: Moment) -> Step {
-        if self.is_leaving || self.tenures.is_any_ending() {
+        if self.tenures.is_any_ending() {
             return Step::Wait(until.min(now + VACATE_POLL));
         }
         Step::Wait(until)

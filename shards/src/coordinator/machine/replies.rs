@@ -6,7 +6,7 @@ use shardbridge_core::ports::cluster::{Entry, Failure, LeaseId, Reply, Revision}
 use shardbridge_core::time::Moment;
 
 use super::{Coordinator, Purpose};
-use crate::coordinator::lease::Lease;
+use crate::coordinator::lease::{Lease, guarded_span};
 use crate::coordinator::records::Records;
 use crate::coordinator::spread::spread;
 
@@ -24,15 +24,21 @@ impl Coordinator {
         let Some((purpose, sent)) = self.call.take() else {
             return;
         };
-        if matches!(purpose, Purpose::Write | Purpose::Claim(..)) {
+        if matches!(purpose, Purpose::Write | Purpose::Guard | Purpose::Claim(..)) {
             self.read_at = None;
         }
         match (purpose, outcome) {
-            (Purpose::Farewell, Err(failure)) => tracing::warn!(
-                "cannot give up the lease ({failure}); other replicas take over when it expires"
-            ),
+            (Purpose::LastWrite | Purpose::Farewell, Err(failure)) => {
+                self.lease = None;
+                tracing::warn!(
+                    "cannot give up the lease ({failure}); other replicas take over when it expires"
+                );
+            }
+            // The answer only hastens a failover, so there is no harm in having none.
+            (Purpose::Inspect, Ok(Reply::Aged { age })) => self.watch.note_age(Some(age), now),
+            (Purpose::Inspect, _) => self.watch.note_age(None, now),
             (_, Err(failure)) => self.fail(&failure, now),
-            (Purpose::Farewell, Ok(_)) => {}
+            (Purpose::LastWrite | Purpose::Farewell, Ok(_)) => {}
             (_, Ok(Reply::LeaseGone)) => {
                 (self.lease, self.read_at) = (None, None);
                 self.tenures.lose_all("the lease has ended");
@@ -45,18 +51,21 @@ impl Coordinator {
             }
             (Purpose::Read, Ok(Reply::Entries { revision, entries })) => {
                 self.observe(revision, &entries, now);
+                if (self.own_guard()).is_some_and(|guard| !guard.value.is_doubted) {
+                    self.confirm_guard(sent, now);
+                }
             }
+            (Purpose::Guard, Ok(Reply::Committed { .. })) => self.confirm_guard(sent, now),
             (Purpose::Claim(fence, offset), Ok(Reply::Committed { revision })) => {
                 let token = revision.saturating_add(offset);
                 self.token_horizon = self.token_horizon.max(token);
-                if let Some(lease) = self.lease.filter(|lease| now < lease.safe_until)
-                    && !self.is_leaving
-                {
-                    self.tenures.begin(fence, token, revision, lease.safe_until);
+                self.confirm_guard(sent, now);
+                if now < self.fences_end() && !self.is_leaving() {
+                    (self.tenures).begin(fence, token, revision, self.fences_end());
                 }
             }
             (
-                Purpose::Write | Purpose::Claim(..),
+                Purpose::Write | Purpose::Guard | Purpose::Claim(..),
                 Ok(Reply::Committed { .. } | Reply::Conflict),
             ) => {}
             (_, Ok(_)) => {
@@ -68,9 +77,20 @@ impl Coordinator {
 
     fn confirm(&mut self, id: LeaseId, ttl: Duration, sent: Moment, now: Moment) {
         // A store may lengthen a lease, but the others count on the configured time after data loss.
-        let lease = Lease::confirmed(id, ttl.min(self.lease_ttl), sent, now);
-        self.tenures.extend(lease.safe_until, now);
-        self.lease = Some(lease);
+        self.lease = Some(Lease::confirmed(id, ttl.min(self.lease_ttl), sent, now));
+        self.tenures.extend(self.fences_end(), now);
+    }
+
+    /// The guard was undoubted at some time after `sent`, so any doubt began later than that.
+    fn confirm_guard(&mut self, sent: Moment, now: Moment) {
+        self.guarded_until = sent + guarded_span(self.lease_ttl);
+        self.tenures.extend(self.fences_end(), now);
+    }
+
+    /// The lease counts too, as replicas of the first release know no guards.
+    fn fences_end(&self) -> Moment {
+        let leased_until = self.lease.map(|lease| lease.safe_until);
+        self.guarded_until.min(leased_until.unwrap_or_default())
     }
 
     fn fail(&mut self, failure: &Failure, now: Moment) {
@@ -90,13 +110,20 @@ impl Coordinator {
 
     fn observe(&mut self, revision: Revision, entries: &[Entry], now: Moment) {
         let records = Records::decode(&self.keys, entries);
-        if records != self.records {
-            if records.members != self.records.members {
-                self.rebalance_from = self.rebalance_from.max(now + SETTLE);
-            }
-            (self.spread, self.changed_at) = (spread(&records), now);
-            self.records = records;
+        let old = std::mem::replace(&mut self.records, records);
+        let records = &self.records;
+        if records.members != old.members {
+            self.rebalance_from = self.rebalance_from.max(now + SETTLE);
         }
+        if (&records.members, &records.owners) != (&old.members, &old.owners) {
+            (self.spread, self.changed_at) = (spread(records), now);
+        }
+        // A group whose guard has just gone is as newly vacant.
+        if (old.guards.keys()).any(|lease| !records.guards.contains_key(lease)) {
+            self.changed_at = now;
+        }
+        self.watch.observe(records, &self.lock_id, now);
+        self.notary.observe(revision);
         (self.revision, self.read_at) = (revision, Some(now));
         self.tenures.verify(&self.records, &self.instance_id);
 

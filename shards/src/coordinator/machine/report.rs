@@ -6,7 +6,7 @@ use std::sync::Arc;
 use shardbridge_core::time::Moment;
 
 use super::Coordinator;
-use crate::coordinator::{Owner, Ownership, Replica, SessionOwnership};
+use crate::coordinator::{Owner, Ownership, Replica, SessionOwnership, StrandedBacklog};
 use crate::fence::Fence;
 
 impl Coordinator {
@@ -44,11 +44,15 @@ impl Coordinator {
             session: session.clone(),
             owner,
         });
+        let stranded = (self.records.stranded())
+            .filter(|(author, _)| !self.notary.writes_as(author))
+            .map(|(author, note)| StrandedBacklog::new(author, &note.value));
         Ownership {
             instance_id: self.instance_id.clone(),
             is_clustered: true,
             replicas: replicas.collect(),
             sessions: sessions.collect(),
+            stranded: stranded.collect(),
             store_error: self.store_error.clone(),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shardbridge_core::ports::cluster::{ClusterStore, Failure, Reply};
 use shardbridge_core::time::Moment;
-use shardbridge_shards::coordinator::{Coordinator, Solo, Step};
+use shardbridge_shards::coordinator::{Coordinator, Identity, Solo, Step};
 use shardbridge_shards::{Event, Fence, SteppedEngine, Stopped};
 use shardbridge_tests::oracle::Violation;
 
@@ -151,7 +151,7 @@ impl World {
             writers_due: vec![Moment::NEVER; shards],
             main_due: Moment::NEVER,
             coordinator: (self.scenario.hosts > 1)
-                .then(|| Coordinator::new("sim", &name, LEASE_TTL, self.now)),
+                .then(|| Coordinator::new("sim", Identity::named(&name), LEASE_TTL, self.now)),
             coordinator_due: self.now,
             answer: None,
         };
@@ -322,7 +322,7 @@ impl World {
                 .take()
                 .into_iter()
                 .for_each(|answer| coordinator.handle(answer, self.now));
-            if let Step::Call(request, limit) = coordinator.poll(&process.fences, self.now) {
+            while let Step::Call(request, limit) = coordinator.poll(&process.fences, self.now) {
                 coordinator.handle(host.leases.call(&request, limit), self.now);
             }
         }

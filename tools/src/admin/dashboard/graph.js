@@ -29,7 +29,6 @@ export function build(topology, status, view) {
   const page = Math.max(0, Math.min(view.page, Math.ceil(routes.length / ROUTES_MAX) - 1));
   const shown = routes.slice(page * ROUTES_MAX, (page + 1) * ROUTES_MAX);
   const room = Math.max(BINDINGS_PER_ROUTE_MIN, Math.floor(BINDINGS_MAX / shown.length));
-  const outboxes = new Map(status.outboxes.map((outbox) => [outbox.binding, outbox.messages]));
   /** @type {GraphNode[]} */
   const nodes = [];
   /** @type {Edge[]} */
@@ -45,7 +44,7 @@ export function build(topology, status, view) {
     const [isPaused, isRunning] = [live.state === "paused", live.state === "running"];
     const node = {
       column: 1, row: rows + (height - 1) / 2, id: route.id, cause: live.stall,
-      note: isRunning ? `${rate(flow)}/s` : `${live.state} · ${count(live.in_flight)} held`,
+      note: isRunning ? `${rate(flow)}/s` : `${live.state} · ${count(held(live))} held`,
       tone: isRunning ? toneOf(flow) : isPaused ? "warn" : "bad",
       button: { action: isPaused ? "resume" : "pause", label: isPaused ? "Resume" : "Pause", route: route.id },
     };
@@ -54,8 +53,8 @@ export function build(topology, status, view) {
 
     some.forEach(({ id, sender_id, part }, index) => {
       const flow = perSecond("binding", route.id, id);
-      const waiting = Math.max(part?.waiting ?? 0, outboxes.get(id) ?? 0);
-      const note = (part?.stall ? "stalled" : `${rate(flow)}/s`) + (waiting ? ` · ${count(waiting)} waiting` : "");
+      const pace = part?.stall ? "stalled" : `${rate(flow)}/s`;
+      const note = [pace, part?.path, part?.backlog && `${count(part.backlog)} waiting`].filter(Boolean).join(" · ");
       const tone = part?.stall ? "bad" : "";
       const binding = { column: 2, row: rows + index, id, note, tone: tone || toneOf(flow), cause: part?.stall };
       nodes.push(binding);
@@ -84,6 +83,9 @@ export function build(topology, status, view) {
   nodes.push(...receivers.place(topology, links, rows), ...senders.place(topology, links, rows));
   return { nodes, edges, rows, page, matches: routes.length };
 }
+
+/** What waits for a route's bindings, or to be routed. @param {Status["routes"][0]} route */
+export const held = (route) => Math.max(route.in_flight, sum(route.bindings.map(({ backlog }) => backlog)));
 
 /** @param {number} flow */
 const toneOf = (flow) => (flow > 0 ? "good" : "");

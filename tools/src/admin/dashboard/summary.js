@@ -1,8 +1,9 @@
 // The top of the page: the instance, its totals, and what needs attention.
 
-/** @import { Status } from "./types" */
+/** @import { Route, Status, Stranded } from "./types" */
 import { html, pill, show, svg } from "./dom.js";
 import { age, count, counted, rate, sum } from "./format.js";
+import { held } from "./graph.js";
 import { ROUTE_COUNTERS, perSecond } from "./rates.js";
 
 const HISTORY_MAX = 60;
@@ -60,14 +61,30 @@ function tile(label, tone, value, unit, note) {
 /** @param {Status} status @returns {string[][]} A tone, a title and a cause each, the worst first. */
 function problems({ routes, links, outboxes, cluster }) {
   const faulty = new Map(links.filter(({ state }) => state === "down" || state === "broken").map((link) => [link.name, link]));
+  const dropping = new Map(links.filter((link) => link.broker_drops).map((link) => [link.name, link.broker_drops ?? 0]));
   return [
     ...(cluster.store_error ? [["bad", "The lease store does not answer", cluster.store_error]] : []),
     ...[...faulty.values()].map((link) => ["bad", `Link ${link.name} is ${link.state}`, link.cause ?? ""]),
-    ...routes.filter((route) => route.state === "stalled")
-      .map((route) => ["bad", `Route ${route.id} is stalled`, `${count(route.in_flight)} in flight; ${route.stall}`]),
+    ...routes.filter((route) => route.state === "stalled").map(stall),
+    ...[...dropping].map(([name, drops]) =>
+      ["bad", `The broker of ${name} has dropped ${counted(drops, "message")}`, "For this client or others, since the link opened. Raise its queue limit"]),
+    ...cluster.stranded.map(stranded),
     ...outboxes.filter((outbox) => outbox.orphaned)
       .map((outbox) => ["warn", `No route delivers to ${outbox.binding}`, `${counted(outbox.messages, "message")} in its outbox`]),
     ...routes.filter((route) => route.state === "paused")
-      .map((route) => ["warn", `Route ${route.id} is paused`, `${count(route.in_flight)} in flight`]),
+      .map((route) => ["warn", `Route ${route.id} is paused`, `${count(held(route))} waiting`]),
   ];
+}
+
+/** @param {Route} route */
+function stall(route) {
+  const rest = route.bindings.some((binding) => binding.left_at_source) ? ", and the rest at the source" : "";
+  return ["bad", `Route ${route.id} is stalled`, `${count(held(route))} waiting${rest}; ${route.stall}`];
+}
+
+/** @param {Stranded} backlog */
+function stranded({ instance_id, data_dir, messages, bindings, as_of }) {
+  const parts = bindings.map((binding) => `${count(binding.messages)} for ${binding.id}`).join(", ");
+  return ["bad", `${counted(messages, "message")} stranded on replica ${instance_id}`,
+    `${parts}, as of ${as_of}. Start a replica on ${data_dir}, or if that is gone for good, run \`shardbridge forget-backlog\``];
 }

@@ -9,7 +9,7 @@ import { ROUTES_MAX, build } from "./graph.js";
 
 const HEADINGS = ["Receivers", "Routes", "Bindings", "Senders"];
 /** Where each column starts and ends, as parts of the width. */
-const COLUMNS = [[0, 0.16], [0.25, 0.48], [0.56, 0.75], [0.84, 1]];
+const COLUMNS = [[0, 0.15], [0.22, 0.45], [0.52, 0.78], [0.85, 1]];
 const [WIDTH_MIN, TOP, ROW_HEIGHT, NODE_HEIGHT] = [820, 26, 56, 47];
 
 /** @type {View} */

@@ -9,13 +9,22 @@ export interface Status {
   in_outbox: number;
   outboxes: { binding: string; messages: number; orphaned: boolean }[];
   shards: { cpu_seconds: number; received: number; routed: number; delivered: number }[];
-  cluster: { store_error: string | null };
+  cluster: { store_error: string | null; stranded: Stranded[] };
+}
+
+export interface Stranded {
+  instance_id: string;
+  data_dir: string;
+  messages: number;
+  bindings: { id: string; messages: number }[];
+  as_of: string;
 }
 
 export interface Link {
   name: string;
   state: "up" | "down" | "standby" | "idle" | "broken";
   cause: string | null;
+  broker_drops: number | null;
 }
 
 export interface Route {
@@ -29,8 +38,17 @@ export interface Route {
   in_flight: number;
   retries: number;
   dead_lettered_by_reason: Record<string, number>;
-  bindings: { id: string; delivered: number; waiting: number; stall: string | null }[];
+  bindings: Binding[];
   latency: Record<string, Latency>;
+}
+
+export interface Binding {
+  id: string;
+  delivered: number;
+  path: "direct" | "outbox";
+  backlog: number;
+  left_at_source: boolean;
+  stall: string | null;
 }
 
 export type Latency = Record<"count" | "p50_ns" | "p90_ns" | "p99_ns" | "p999_ns" | "max_ns", number>;

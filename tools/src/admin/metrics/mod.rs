@@ -4,6 +4,8 @@ mod latency;
 mod page;
 mod routes;
 
+use std::collections::BTreeMap;
+
 use self::page::Page;
 use super::reply::{self, Answer};
 use crate::control::Running;
@@ -70,6 +72,7 @@ pub(super) fn answer(router: &Running) -> Answer {
 
     write_links(&mut page, &status.links);
     write_sessions(&mut page, &status.cluster, &status.instance.instance_id);
+    write_stranded(&mut page, &status.cluster);
     for (name, help, value) in OF_SHARDS {
         let mut family = page.metric(name, help);
         for (number, shard) in status.shards.iter().enumerate() {
@@ -116,6 +119,31 @@ fn write_links(page: &mut Page, links: &[Link]) {
                 group.iter().map(value).sum::<f64>(),
             );
         }
+    }
+    let mut family = page.metric(
+        "broker_dropped_messages_total",
+        "Messages that the link's broker says it has dropped, for any client, since the link opened.",
+    );
+    for (name, shard, group) in namesakes() {
+        if let Some(count) = group.iter().filter_map(|link| link.broker_drops).max() {
+            family.sample(&[("link", name), ("shard", &shard)], count);
+        }
+    }
+}
+
+fn write_stranded(page: &mut Page, cluster: &Cluster) {
+    // One replica can have left several directories behind.
+    let mut by_replica = BTreeMap::<&str, u64>::new();
+    for backlog in &cluster.stranded {
+        let messages = by_replica.entry(&backlog.instance_id).or_default();
+        *messages = messages.saturating_add(backlog.messages);
+    }
+    let mut family = page.metric(
+        "stranded_messages",
+        "Deliveries in the outbox of a replica that is dead or stopped.",
+    );
+    for (replica, messages) in by_replica {
+        family.sample(&[("replica", replica)], messages);
     }
 }
 

@@ -7,7 +7,7 @@ use shardbridge_core::reason::ReasonCode;
 
 use super::Table;
 use super::page::Page;
-use crate::status::{Binding, Outbox, Route, RouteState, Status};
+use crate::status::{Binding, Outbox, Path, Route, RouteState, Status};
 
 #[rustfmt::skip]
 const OF_ROUTES: &Table<Route> = &[
@@ -26,6 +26,10 @@ const OF_ROUTES: &Table<Route> = &[
 const OF_BINDINGS: &Table<Binding> = &[
     ("binding_delivered_total", "Deliveries that the binding's target accepted.", |binding| binding.delivered as f64),
     ("binding_waiting_messages", "Deliveries in memory, for the target to take.", |binding| binding.waiting as f64),
+    ("binding_backlog_messages", "Deliveries in memory or in the outbox, for the target to take.", |binding| binding.backlog as f64),
+    ("binding_refused_messages", "Deliveries that the target has refused, and that wait for another attempt.", |binding| binding.refused as f64),
+    ("binding_through_outbox", "1 while new messages go through the outbox, and 0 while they go direct.", |binding| (binding.path == Path::Outbox).into()),
+    ("binding_left_at_source", "1 while further messages are left at their source.", |binding| binding.left_at_source.into()),
     ("binding_stalled", "1 while the binding's deliveries make no progress.", |binding| binding.stall.is_some().into()),
 ];
 
@@ -60,7 +64,7 @@ pub(super) fn write(page: &mut Page, status: &Status, plan: &Plan) {
     for (name, help, value) in OF_BINDINGS {
         let mut family = page.metric(name, help);
         for route in &status.routes {
-            for binding in &route.bindings {
+            for binding in route.bindings.iter().filter(|it| has_been_used(it)) {
                 family.sample(
                     &[("route", &route.id), ("binding", &binding.id)],
                     value(binding),
@@ -75,6 +79,11 @@ pub(super) fn write(page: &mut Page, status: &Status, plan: &Plan) {
             family.sample(&[("binding", binding)], outbox.map_or(0.0, value));
         }
     }
+}
+
+/// A config can have thousands of bridges that are idle, and each series costs the server memory.
+fn has_been_used(binding: &Binding) -> bool {
+    binding.delivered > 0 || binding.backlog > 0 || binding.stall.is_some()
 }
 
 /// Writes the zeros too, as `increase()` cannot see the first value of a new series.
@@ -97,12 +106,13 @@ fn write_reasons(
 /// By binding. One that has drained is `None`, and stays listed so that its graph falls to zero.
 fn outboxes<'a>(status: &'a Status, plan: &Plan) -> BTreeMap<&'a str, Option<&'a Outbox>> {
     let storing: HashSet<_> = (plan.routes.iter())
-        .filter(|route| route.delivery_mode == DeliveryMode::SharedOutbox)
+        .filter(|route| route.delivery_mode != DeliveryMode::DirectHold)
         .map(|route| &route.id)
         .collect();
     let used = (status.routes.iter())
         .filter(|route| storing.contains(&route.id))
-        .flat_map(|route| &route.bindings);
+        .flat_map(|route| &route.bindings)
+        .filter(|binding| has_been_used(binding));
     let mut outboxes: BTreeMap<_, _> = used.map(|binding| (binding.id.as_str(), None)).collect();
     outboxes.extend((status.outboxes.iter()).map(|outbox| (outbox.binding.as_str(), Some(outbox))));
     outboxes

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use shardbridge_shards::metrics::Stage;
 
-use crate::commands::status::{self as words, print_links, print_outboxes};
+use crate::commands::status::{self as words, print_bindings, print_links, print_outboxes};
 use crate::commands::table::Table;
-use crate::status::{Readiness, Route, RouteState, Shard, Status};
+use crate::status::{Binding, Path, Readiness, Route, RouteState, Shard, Status};
 use crate::text::{counted, escape, excerpt, grouped};
 
 /// A longer name would push the figures off the screen.
 const NAME_CHARACTERS_MAX: usize = 40;
+/// Bindings that need no attention are shown only up to this many rows.
+const BINDING_ROWS: usize = 10;
 const BAR_CELLS: f64 = 20.0;
 const UNKNOWN: &str = "-";
 
@@ -68,7 +70,7 @@ pub(super) fn draw(status: &Status, earlier: Earlier<'_>) -> Frame {
         (status.cluster.store_error.iter()).map(|cause| format!("the lease store fails: {cause}"));
     frame.extend(
         leases
-            .chain(words::stalls(status))
+            .chain(words::troubles(status))
             .map(|text| Tone::Fault.line(&text)),
     );
 
@@ -85,6 +87,10 @@ pub(super) fn draw(status: &Status, earlier: Earlier<'_>) -> Frame {
     };
     section(&|out| print_routes(status, earlier, out), &|row| {
         Tone::Warning.when(status.routes[row].state != RouteState::Running)
+    });
+    let bindings = notable_bindings(status);
+    section(&|out| print_bindings(bindings.iter().copied(), out), &|row| {
+        Tone::Warning.when(bindings[row].1.stall.is_some())
     });
     section(&|out| print_outboxes(status, out), &|row| {
         Tone::Warning.when(status.outboxes[row].orphaned)
@@ -104,6 +110,15 @@ pub(super) fn absent(last: &Status, silence: Duration, cause: &str) -> Frame {
     vec![Tone::Fault.line(&format!(
         "{bridge}  {cause}; last seen {silence} ago, and still trying"
     ))]
+}
+
+/// Those that are stalled or on the outbox path, and then others as far as there is room.
+fn notable_bindings(status: &Status) -> Vec<(&Route, &Binding)> {
+    let (mut notable, others): (Vec<_>, Vec<_>) = words::bindings(status)
+        .partition(|(_, binding)| binding.stall.is_some() || binding.path == Path::Outbox);
+    let room = BINDING_ROWS.saturating_sub(notable.len());
+    notable.extend(others.into_iter().take(room));
+    notable
 }
 
 fn print_routes(status: &Status, earlier: Earlier<'_>, out: &mut dyn Write) -> io::Result<()> {
