@@ -9,6 +9,7 @@ mod doorbell;
 mod driver;
 mod engine;
 mod fence;
+mod flaw;
 mod handoff;
 mod ledger;
 pub mod metrics;
@@ -29,6 +30,8 @@ pub use engine::pulse::Pulse;
 pub use engine::stepped::{Disks, SteppedEngine};
 pub use engine::{Engine, EngineError, EngineHandle, EngineOptions, SHARDS_MAX, Stopped};
 pub use fence::Fence;
+#[doc(hidden)]
+pub use flaw::Flaw;
 pub use ledger::{LedgerError, Ledgers};
 pub use metrics::{
     LinkSnapshot, OutboxUsage, RouteCounts, RouteSnapshot, ShardSnapshot, Snapshot, TargetSnapshot,

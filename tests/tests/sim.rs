@@ -29,7 +29,7 @@ fn two_hundred_seeds_keep_the_promises_and_every_kind_of_fault_fires() {
         .take_while(|line| !line.is_empty())
         .collect();
     assert!(
-        counts.len() == 19 && counts.iter().all(|line| !line.ends_with(" 0")),
+        counts.len() == 23 && counts.iter().all(|line| !line.ends_with(" 0")),
         "{summary}"
     );
 }
@@ -49,6 +49,9 @@ fn each_planted_fault_is_found_as_what_it_is() {
         ("no-fsync", &["lost", "cannot start"]),
         ("no-fence", &["stale ack"]),
         ("reorder", &["out of order"]),
+        ("partial-spill", &["dropped", "held up"]),
+        ("eager-return", &["out of order"]),
+        ("hasty-blame", &["wrongly blamed"]),
     ] {
         let (status, summary) = simulate(&format!("--seeds 200 --plant {plant}"));
         let failures: Vec<_> = summary

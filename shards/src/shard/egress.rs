@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 use super::outlet::Sink;
 use super::reload::Reloading;
 use super::{Pass, Shard};
+use crate::flaw::Flaw;
 use crate::topology::Spill;
 use crate::work::{Delivery, Message, Parcel, Waiter};
 
@@ -34,7 +35,7 @@ impl Shard {
             self.outlets[link].enqueue(delivery, &mut self.lanes, pass);
         } else if self.lanes.is_open(&delivery, pass)
             && target.spill != Spill::AtOnce
-            && self.outbox.is_clear(binding)
+            && (self.outbox.is_clear(binding) || Flaw::EagerReturn.is_planted())
             && !(self.reported[link].has_failed || self.pauses.is_resting(binding))
         {
             self.outlets[link].enqueue(delivery, &mut self.lanes, pass);
@@ -205,6 +206,7 @@ impl Shard {
         if spills
             .iter()
             .any(|&(binding, _)| self.lanes.is_holding(binding))
+            && !Flaw::PartialSpill.is_planted()
         {
             for &link in &self.hosted {
                 self.outlets[link].twin_all(is_due, &mut self.lanes, |delivery| {

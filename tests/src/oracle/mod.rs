@@ -39,6 +39,8 @@ impl Marks {
     const DELIVERED: u8 = 2;
     const DEAD_LETTERED: u8 = 4;
     const REFUSED: u8 = 8;
+    /// It was refused for a fault of its own, or before and after another was accepted.
+    const BLAMED: u8 = 16;
 
     fn has(self, mark: u8) -> bool {
         self.0 & mark != 0
@@ -57,10 +59,14 @@ pub struct Oracle {
     open: u64,
     /// The latest first delivery for each stream, key and binding.
     latest: BTreeMap<(usize, u32, Binding), u64>,
+    /// The deliveries to each stream's binding, and their count when a message was first refused there.
+    accepted: BTreeMap<(usize, Binding), u64>,
+    first_refusals: BTreeMap<(u64, Binding), u64>,
     /// What is a violation unless the message turns out to be a dead letter.
     suspicions: BTreeMap<(u64, Binding), Violation>,
     /// By stream.
     tokens: Vec<u64>,
+    was_ever_strict: Vec<bool>,
     edition: u32,
     tally: Tally,
 }
@@ -75,9 +81,12 @@ impl Oracle {
         Self {
             marks: vec![Vec::new(); streams.len()],
             tokens: vec![0; streams.len()],
+            was_ever_strict: streams.iter().map(|stream| stream.is_strict).collect(),
             streams,
             open: 0,
             latest: BTreeMap::new(),
+            accepted: BTreeMap::new(),
+            first_refusals: BTreeMap::new(),
             suspicions: BTreeMap::new(),
             edition: 0,
             tally: Tally::default(),
@@ -93,6 +102,11 @@ impl Oracle {
     pub fn next_edition(&mut self) -> u32 {
         self.edition += 1;
         self.edition
+    }
+
+    /// A config has made `stream` strict for a time, which its [`Stream`] does not promise.
+    pub fn note_strict(&mut self, stream: usize) {
+        self.was_ever_strict[stream] = true;
     }
 
     /// The next message of `stream`. Its source must get it, in this order, at least once.
@@ -150,6 +164,7 @@ impl Oracle {
         payload: &[u8],
     ) -> Result<(), Violation> {
         let (message, binding) = self.check_send(address, headers, payload)?;
+        *self.accepted.entry((message.stream, binding)).or_default() += 1;
         let before = self.mark(message.id, binding, Marks::DELIVERED);
         if before.has(Marks::DELIVERED) {
             self.tally.duplicates += 1;
@@ -160,7 +175,7 @@ impl Oracle {
         let stream = &self.streams[message.stream];
         let latest = self
             .latest
-            .entry((message.stream, message.key, binding))
+            .entry((message.stream, stream.shard_key.map_or(0, |_| message.key), binding))
             .or_default();
         *latest = message.id.max(*latest);
         let overtaker = *latest;
@@ -180,16 +195,25 @@ impl Oracle {
         Ok(())
     }
 
-    /// A target has turned this down, which lets later messages overtake it.
+    /// A target has turned this down, which lets later messages overtake it. Unless it `is_bad`, the fault is the
+    /// target's.
     pub fn refused(
         &mut self,
         address: &str,
         headers: &[(String, String)],
         payload: &[u8],
+        is_bad: bool,
     ) -> Result<(), Violation> {
         let (message, binding) = self.check_send(address, headers, payload)?;
-        self.mark(message.id, binding, Marks::REFUSED);
+        self.note_refusal(&message, binding, is_bad);
         Ok(())
+    }
+
+    fn note_refusal(&mut self, message: &Message, binding: Binding, is_bad: bool) {
+        let accepted = self.accepted.get(&(message.stream, binding)).copied().unwrap_or(0);
+        let is_singled_out = *self.first_refusals.entry((message.id, binding)).or_insert(accepted) < accepted;
+        let blame = if is_bad || is_singled_out { Marks::BLAMED } else { 0 };
+        self.mark(message.id, binding, Marks::REFUSED | blame);
     }
 
     /// A dead-letter queue holds this, with the id of a binding and the name of a reason.
@@ -207,14 +231,15 @@ impl Oracle {
             .iter()
             .find(|binding| binding_id == Some(&binding.id(message.stream)));
         let &binding = binding.ok_or_else(wrong)?;
-        let is_deserved = match (message.kind, reason) {
-            (Kind::Broken, reason) => reason == "template_error",
-            (_, "refused") => self.marks_of(message.id, binding).has(Marks::REFUSED),
-            // Connections that end again and again under one message convict it.
-            (_, reason) => reason == "rejected",
-        };
-        if !is_deserved {
-            return Err(wrong());
+        let marks = self.marks_of(message.id, binding);
+        match (message.kind, reason) {
+            (Kind::Broken, "template_error") => {}
+            (Kind::Broken, _) => return Err(wrong()),
+            (_, "refused") if marks.has(Marks::BLAMED) => {}
+            // A strict message cannot be tried again once the next has been accepted, nor be tried before the last.
+            (_, "refused") if marks.has(Marks::REFUSED) && self.was_ever_strict[message.stream] => {}
+            (_, "refused") if marks.has(Marks::REFUSED) => return Err(Violation::WronglyBlamed(message.id)),
+            _ => return Err(wrong()),
         }
         let before = self.mark(message.id, binding, Marks::DEAD_LETTERED);
         self.tally.dead_lettered += u64::from(!before.has(Marks::DEAD_LETTERED));

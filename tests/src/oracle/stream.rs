@@ -11,14 +11,16 @@ pub struct Stream {
     pub keys: u32,
     /// `shared_outbox` rather than `direct_hold`.
     pub has_outbox: bool,
+    /// With `has_outbox`: `auto`, which goes unnamed.
+    pub is_auto: bool,
     /// Whether alerts go to both bindings. It needs the outbox.
     pub fans_out: bool,
     /// `ordering: strict`.
     pub is_strict: bool,
     /// Whether order is promised, which it is not between the outboxes of several replicas.
     pub is_ordered: bool,
-    /// The shard key's field: `header.key` or `$.key`.
-    pub shard_key: &'static str,
+    /// The shard key's field: `header.key` or `$.key`. Without one, the whole stream's order is promised.
+    pub shard_key: Option<&'static str>,
     /// How many messages in a thousand must be dead-lettered.
     pub broken_per_mille: u32,
     /// The most padding of its few large payloads.
@@ -30,10 +32,11 @@ impl Default for Stream {
         Self {
             keys: 16,
             has_outbox: false,
+            is_auto: false,
             fans_out: false,
             is_strict: false,
             is_ordered: true,
-            shard_key: "header.key",
+            shard_key: Some("header.key"),
             broken_per_mille: 1,
             large_bytes_max: 4096,
         }
@@ -50,7 +53,7 @@ impl Stream {
             [Binding::Readings, Binding::Alerts].map(|binding| binding.id(index));
         let binding = |id: &str, sender: &str| json!({"id": id, "sender_id": sender, "address": format!("out/{id}/{{site}}/{{key}}/e{edition}")});
         let rule = |id: &str, level: u32| json!({"binding_id": id, "match": [{"field": "$.level", "operator": "gt", "value": level}]});
-        json!({
+        let mut config = json!({
             "processors": [{"id": format!("quiet-{index}"), "type": "filter", "selector": "noise = 'yes'", "action": "drop"}],
             "bindings": [binding(&readings, senders[0]), binding(&alerts, senders[1])],
             "routes": [{
@@ -58,16 +61,22 @@ impl Stream {
                 "receiver_id": format!("in-{index}"),
                 "bindings": [readings, alerts],
                 "processors": [format!("quiet-{index}")],
-                "delivery_mode": if self.has_outbox { "shared_outbox" } else { "direct_hold" },
                 "dispatch_mode": if self.fans_out { "fan_out" } else { "single" },
                 "ordering": if self.is_strict { "strict" } else { "pipelined" },
-                "shard_key": self.shard_key,
                 "resolver": {
                     "type": if self.fans_out { "all_matching" } else { "rules" },
                     "rules": [rule(&alerts, 90), rule(&readings, 0)],
                 },
             }],
-        })
+        });
+        let route = &mut config["routes"][0];
+        if !self.is_auto {
+            route["delivery_mode"] = json!(if self.has_outbox { "shared_outbox" } else { "direct_hold" });
+        }
+        if let Some(field) = self.shard_key {
+            route["shard_key"] = field.into();
+        }
+        config
     }
 
     /// Where a message of `kind` must be delivered, or else dead-lettered.

@@ -23,12 +23,13 @@ fn deliver(oracle: &mut Oracle, message: &Message) {
         .unwrap();
 }
 
-fn refuse(oracle: &mut Oracle, message: &Message) {
+fn refuse(oracle: &mut Oracle, message: &Message, is_bad: bool) {
     oracle
         .refused(
             &address(message, Binding::Readings),
             &message.headers(),
             &message.payload(),
+            is_bad,
         )
         .unwrap();
 }
@@ -70,7 +71,7 @@ fn only_a_refused_message_of_a_pipelined_route_may_be_overtaken() {
             ..Stream::default()
         });
         if is_refused {
-            refuse(&mut oracle, &first);
+            refuse(&mut oracle, &first, false);
         }
         deliver(&mut oracle, &second);
         deliver(&mut oracle, &first);
@@ -126,7 +127,9 @@ fn a_dead_letter_needs_its_cause_and_then_excuses_an_acknowledgement() {
     let bury =
         |oracle: &mut Oracle| oracle.dead_lettered(Some("readings-0"), "refused", &first.payload());
     assert!(matches!(bury(&mut oracle), Err(Violation::Misrouted(..))));
-    refuse(&mut oracle, &first);
+    refuse(&mut oracle, &first, false);
+    assert_eq!(bury(&mut oracle), Err(Violation::WronglyBlamed(first.id)));
+    refuse(&mut oracle, &first, true);
     oracle.acknowledged(&first);
     oracle.acknowledged(&second);
     bury(&mut oracle).unwrap();

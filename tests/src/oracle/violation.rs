@@ -22,7 +22,7 @@ pub enum Violation {
     Misrouted(u64, String),
     /// A message first arrived behind a later one of its key.
     #[error(
-        "out of order: message {id} first arrived after message {overtaker}, which has its key"
+        "out of order: message {id} first arrived after message {overtaker}, whose order with it is promised"
     )]
     OutOfOrder {
         /// The earlier message.
@@ -33,6 +33,15 @@ pub enum Violation {
     /// Under `direct_hold`, a source was acknowledged before the target had the message.
     #[error("acknowledged early: the source let go of message {0} before it was safe")]
     AcknowledgedEarly(u64),
+    /// A good message was dead-lettered for the fault of its target.
+    #[error("wrongly blamed: message {0} is a dead letter, though its target refused everything at the time")]
+    WronglyBlamed(u64),
+    /// A source gave a message up, as the router held its window shut or used up its deliveries.
+    #[error("dropped: the source gave up message {0}, {1}")]
+    Dropped(u64, &'static str),
+    /// A message for a healthy target waited for something else.
+    #[error("held up: message {0} took {1:?} to reach a healthy target")]
+    HeldUp(u64, std::time::Duration),
     /// A deposed owner acknowledged a message.
     #[error(
         "stale ack: a replica acknowledged under token {token}, after token {newest} was granted"

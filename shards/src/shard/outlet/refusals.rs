@@ -7,6 +7,7 @@ use shardbridge_core::routing::Address;
 use super::blame::{Court, Refusal, Ruling};
 use super::held::{Clearance, Held};
 use super::{Outlet, Sink};
+use crate::flaw::Flaw;
 use crate::shard::Pass;
 use crate::topology::Spill;
 use crate::work::Waiter;
@@ -68,7 +69,7 @@ impl Outlet {
                 refusal.cause = cause;
             }
             Outcome::AddressRefused(cause) | Outcome::Refused(cause) => {
-                (refusal.cause, refusal.is_conclusive) = (cause, is_redrive);
+                (refusal.cause, refusal.is_conclusive) = (cause, is_redrive || Flaw::HastyBlame.is_planted());
             }
         }
         sink.exits.metrics[target.route as usize].counts.retries += 1;

@@ -1,4 +1,4 @@
-//! A strict MQTT 5 broker that loses nothing. It reads with rumqttc's codec, not the router's.
+//! A strict MQTT 5 broker, which loses nothing unless its queues are bounded. It reads with rumqttc's codec, not the router's.
 //!
 //! It is the source of every stream and the target of every binding, and tells the oracle what it sees.
 
@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use bytes::BytesMut;
 use rumqttc::v5::mqttbytes::v5::{Connect, Packet, Publish, PublishProperties, Subscribe};
 use rumqttc::v5::mqttbytes::{QoS, matches};
+use shardbridge_core::time::Moment;
 use shardbridge_tests::mqtt::{Frame, Kind};
 use shardbridge_tests::oracle::{Message, Oracle, Violation};
+
+use crate::temper::{Rebuff, Temper};
 
 const PUBACK: u8 = 0x40;
 const PUBREC: u8 = 0x50;
 const PUBREL: u8 = 0x62;
 const PUBCOMP: u8 = 0x70;
-const QUOTA_EXCEEDED: u8 = 0x97;
 const SESSION_TAKEN_OVER: [u8; 4] = [0xe0, 2, 0x8e, 0];
 
 /// What the broker wants done with a connection.
@@ -49,9 +51,11 @@ struct Session {
 pub struct Broker {
     /// What it lets each client have in flight.
     pub receive_maximum: u16,
-    /// It turns down every message whose id is a multiple of this.
-    pub refuses_every: Option<u64>,
-    pub refusals: u64,
+    /// The most that it sends a client unacknowledged, whatever that offers, and how many more it queues.
+    pub limits: Option<(usize, usize)>,
+    pub temper: Temper,
+    /// The port and the id of each message that it has accepted, until the world has looked.
+    pub accepted: Vec<(u16, u64)>,
     /// The planted fault: acknowledgements have come by another way.
     pub expects_no_acks: bool,
     pub actions: Vec<Action>,
@@ -74,7 +78,7 @@ impl Broker {
             .all(|session| session.queue.is_empty())
     }
 
-    pub fn publish(&mut self, message: &Message) {
+    pub fn publish(&mut self, message: &Message) -> Result<(), Violation> {
         let topic = message.source();
         for session in self.sessions.values_mut() {
             if let Some((_, &(qos, subscription))) = session
@@ -82,6 +86,9 @@ impl Broker {
                 .iter()
                 .find(|(filter, _)| matches(&topic, filter))
             {
+                if self.limits.is_some_and(|(_, room)| session.queue.len() - session.sent >= room) {
+                    return Err(Violation::Dropped(message.id, "as its queue was full"));
+                }
                 session.queue.push_back(Outgoing {
                     message: message.clone(),
                     qos,
@@ -91,6 +98,7 @@ impl Broker {
                 session.send_queued(&mut self.actions);
             }
         }
+        Ok(())
     }
 
     pub fn disconnected(&mut self, connection: usize) {
@@ -120,9 +128,10 @@ impl Broker {
 
     pub fn receive(
         &mut self,
-        connection: usize,
+        (connection, port): (usize, u16),
         frame: &Frame,
         oracle: &mut Oracle,
+        now: Moment,
     ) -> Result<(), Violation> {
         let breach = |what: &str| Violation::Other(format!("the router broke MQTT: {what}"));
         if frame.kind() == Kind::Connect {
@@ -158,13 +167,15 @@ impl Broker {
                         .map(|properties| properties.user_properties)
                         .unwrap_or_default();
                     let id = oracle.identify(&publish.payload)?.id;
-                    if self
-                        .refuses_every
-                        .is_some_and(|every| id.is_multiple_of(every))
-                    {
-                        oracle.refused(frame.topic(), &headers, &publish.payload)?;
-                        (code, self.refusals) = (QUOTA_EXCEEDED, self.refusals + 1);
+                    if let Some((rebuff, is_bad)) = self.temper.answer(port, id, now) {
+                        oracle.refused(frame.topic(), &headers, &publish.payload, is_bad)?;
+                        let Rebuff::Code(refusal) = rebuff else {
+                            self.close(connection);
+                            return Ok(());
+                        };
+                        code = refusal;
                     } else {
+                        self.accepted.push((port, id));
                         oracle.delivered(frame.topic(), &headers, &publish.payload)?;
                         session
                             .unreleased
@@ -234,6 +245,10 @@ impl Broker {
         Ok(())
     }
 
+    pub fn has_client(&self, connection: usize) -> bool {
+        self.clients.contains_key(&connection)
+    }
+
     fn close(&mut self, connection: usize) {
         self.actions.push(Action::Close(connection));
         self.disconnected(connection);
@@ -270,6 +285,9 @@ impl Broker {
             .and_then(|properties| properties.receive_maximum)
             .unwrap_or(u16::MAX)
             .into();
+        if let Some((window, _)) = self.limits {
+            session.receive_maximum = session.receive_maximum.min(window);
+        }
         session.connection = Some(connection);
         session.send_queued(&mut self.actions);
     }

@@ -8,6 +8,7 @@ use shardbridge_tests::oracle::Violation;
 
 use crate::lease_store::Loses;
 use crate::scenario::{LEASE_TTL, one_of};
+use crate::temper::{IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED, Rebuff, Trouble};
 use crate::world::{Chore, World};
 
 /// What can go wrong. A fault is counted when it has found something to strike.
@@ -19,6 +20,10 @@ pub enum Fault {
     Outage,
     PartialWrite,
     Refusal,
+    TargetRefuses,
+    HangUp,
+    FullQueue,
+    Poison,
     Crash,
     CrashInWrite,
     PowerLoss,
@@ -36,12 +41,15 @@ pub enum Fault {
 
 impl Fault {
     /// Those that a seed schedules. The others come with the network and with restarts.
-    pub const SCHEDULED: [Self; 17] = [
+    pub const SCHEDULED: [Self; 20] = [
         Self::Cut,
         Self::SilentLink,
         Self::Delay,
         Self::Outage,
         Self::Refusal,
+        Self::TargetRefuses,
+        Self::HangUp,
+        Self::FullQueue,
         Self::Crash,
         Self::CrashInWrite,
         Self::PowerLoss,
@@ -56,6 +64,19 @@ impl Fault {
         Self::LeaseStoreCutOff,
     ];
 
+    /// Those that leave the router and its sources alone.
+    pub const OF_TARGETS: [Self; 9] = [
+        Self::Cut,
+        Self::SilentLink,
+        Self::Delay,
+        Self::Outage,
+        Self::Refusal,
+        Self::TargetRefuses,
+        Self::HangUp,
+        Self::FullQueue,
+        Self::PausedRoute,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Cut => "connection cut",
@@ -63,7 +84,11 @@ impl Fault {
             Self::Delay => "delay",
             Self::Outage => "broker outage",
             Self::PartialWrite => "partial write",
-            Self::Refusal => "message refused",
+            Self::Refusal => "some messages refused",
+            Self::TargetRefuses => "error, wrong ACL or quota",
+            Self::HangUp => "target hangs up",
+            Self::FullQueue => "full queue",
+            Self::Poison => "poison message",
             Self::Crash => "crash",
             Self::CrashInWrite => "crash in a disk write",
             Self::PowerLoss => "power loss",
@@ -90,9 +115,20 @@ impl World {
             Fault::Cut | Fault::SilentLink | Fault::Delay | Fault::Outage => {
                 self.strike_connection(fault, until)
             }
-            Fault::Refusal => {
-                self.broker.refuses_every = Some(one_of(&mut self.chance, [1, 7, 53]));
-                self.plan_chore(until, Chore::AcceptAll);
+            Fault::Refusal | Fault::TargetRefuses | Fault::HangUp | Fault::FullQueue => {
+                let code = one_of(&mut self.chance, [IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED]);
+                let trouble = match fault {
+                    Fault::Refusal => Trouble::Every(one_of(&mut self.chance, [2, 7, 53])),
+                    Fault::TargetRefuses => Trouble::All(Rebuff::Code(code)),
+                    Fault::HangUp => Trouble::All(Rebuff::HangUp),
+                    _ => Trouble::FullQueue,
+                };
+                let ports = self.connections.values().map(|connection| connection.port);
+                let ports: Vec<_> = ports.filter(|&port| self.scenario.climate.may_strike(port)).collect();
+                if let Some(port) = self.chance.choice(ports) {
+                    self.note(format_args!("port {port}: {trouble:?} for {span:?}"));
+                    self.broker.temper.troubles.insert(port, (trouble, until));
+                }
             }
             Fault::FullDisk => {
                 let kind = one_of(
@@ -138,6 +174,7 @@ impl World {
             .filter(|(_, connection)| connection.is_served && connection.socket.is_some());
         let open: Vec<_> = open
             .map(|(id, connection)| (*id, connection.port))
+            .filter(|&(_, port)| self.scenario.climate.may_strike(port))
             .collect();
         let Some((id, port)) = self.chance.choice(open) else {
             return;
@@ -177,7 +214,7 @@ impl World {
         );
     }
 
-    fn strike_process(&mut self, fault: Fault, index: usize, span: Duration) {
+    pub fn strike_process(&mut self, fault: Fault, index: usize, span: Duration) {
         let (now, host) = (self.now, &mut self.hosts[index]);
         let Some(process) = &mut host.process else {
             return;
@@ -193,6 +230,7 @@ impl World {
             }
             Fault::PausedRoute => {
                 let stream = self.chance.usize(..self.scenario.streams.len());
+                self.was_paused[stream] = true;
                 process
                     .engine
                     .handle()
@@ -202,6 +240,9 @@ impl World {
             Fault::Reload if process.engine.is_steady() => {
                 host.tuning
                     .retune(self.oracle.next_edition(), &mut self.chance);
+                for (stream, _) in (self.scenario.wirings.iter().enumerate()).filter(|(_, wiring)| wiring.is_fickle) {
+                    self.oracle.note_strict(stream);
+                }
                 let reloaded =
                     process
                         .engine

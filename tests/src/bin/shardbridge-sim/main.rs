@@ -11,9 +11,11 @@ mod lease_store;
 mod machine;
 mod network;
 mod plant;
+mod queue;
 mod run;
 mod scenario;
 mod summary;
+mod temper;
 mod world;
 
 use std::io::{IsTerminal, Write};
@@ -69,6 +71,9 @@ fn main() -> ExitCode {
             .init();
     }
 
+    if let Some(flaw) = options.plant.and_then(Plant::flaw) {
+        flaw.plant();
+    }
     let (start, next, summary) = (
         Instant::now(),
         AtomicU64::new(0),

@@ -1,4 +1,6 @@
-//! Faults that no router could survive, planted on the simulator's side of the ports.
+//! Faults that no router could survive, planted on the simulator's side of the ports, and bugs in the engine.
+
+use shardbridge_shards::Flaw;
 
 /// A way to show that the oracle can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -11,4 +13,22 @@ pub enum Plant {
     NoFence,
     /// The socket swaps messages that are written together
     Reorder,
+    /// A spill leaves out the messages that are being sent
+    PartialSpill,
+    /// The direct path does not wait for the outbox's backlog
+    EagerReturn,
+    /// Every refusal uses up an attempt
+    HastyBlame,
+}
+
+impl Plant {
+    /// The bug in the engine, if it is one.
+    pub fn flaw(self) -> Option<Flaw> {
+        match self {
+            Self::PartialSpill => Some(Flaw::PartialSpill),
+            Self::EagerReturn => Some(Flaw::EagerReturn),
+            Self::HastyBlame => Some(Flaw::HastyBlame),
+            Self::AckBeforeCommit | Self::NoFsync | Self::NoFence | Self::Reorder => None,
+        }
+    }
 }

@@ -11,12 +11,15 @@ use shardbridge_tests::oracle::{Tally, Violation};
 
 use crate::fault::Fault;
 use crate::plant::Plant;
-use crate::scenario::one_of;
-use crate::world::{START, World};
+use crate::scenario::{Climate, TARGET_PORT, one_of};
+use crate::temper::{NOT_AUTHORIZED, QUOTA_EXCEEDED, Rebuff, Trouble};
+use crate::world::{Chore, START, World};
 
 const FAULTY_TIME: Duration = Duration::from_secs(20);
 /// How long a healed system may take for anything.
 const PATIENCE: Duration = Duration::from_secs(300);
+
+const POISON_TIME: Duration = Duration::from_secs(10);
 
 /// What a seed came to.
 pub struct Outcome {
@@ -31,7 +34,7 @@ pub fn run(seed: u64, plant: Option<Plant>) -> Outcome {
     let verdict = catch_unwind(AssertUnwindSafe(|| world.play()))
         .unwrap_or_else(|_| Err(Violation::Other("a panic, whose message is above".into())));
     let mut fired = std::mem::take(&mut world.fired);
-    fired.insert(Fault::Refusal, world.broker.refusals);
+    fired.append(&mut world.broker.temper.rebuffs);
     if verdict.is_ok() {
         fired.insert(
             Fault::FullDisk,
@@ -52,21 +55,28 @@ pub fn run(seed: u64, plant: Option<Plant>) -> Outcome {
 
 impl World {
     fn play(&mut self) -> Result<Tally, Violation> {
-        self.plan_traffic_and_faults();
-        self.run_until(START + FAULTY_TIME, |_| false);
+        match self.scenario.climate {
+            Climate::Storm => self.plan_storm(),
+            Climate::BadTarget => self.plan_bad_target(),
+            Climate::Siege => self.plan_siege(),
+        }
+        while self.now < START + FAULTY_TIME && self.violation.is_none() {
+            self.run_until(self.now + Duration::from_millis(500), |_| false);
+            self.check_memory();
+        }
         self.heal();
         self.drain()?;
         for stream in 0..self.scenario.streams.len() {
-            self.broker.publish(&self.oracle.fresh_message(stream));
+            let message = self.oracle.fresh_message(stream);
+            self.publish(message);
         }
-        self.obey_broker();
         self.drain()?;
         self.stop_all()?;
         self.oracle.verdict()
     }
 
     /// Each seed has only some kinds of fault, so that rare pairs of them meet often.
-    fn plan_traffic_and_faults(&mut self) {
+    fn plan_storm(&mut self) {
         self.kinds = (0..self.chance.usize(2..8))
             .map(|_| one_of(&mut self.chance, Fault::SCHEDULED))
             .collect();
@@ -84,11 +94,54 @@ impl World {
         }
     }
 
+    fn plan_bad_target(&mut self) {
+        self.kinds = (0..self.chance.usize(1..4)).map(|_| one_of(&mut self.chance, Fault::OF_TARGETS)).collect();
+        self.plan_steady_traffic(10);
+        for _ in 0..self.chance.u32(2..8) {
+            let at = START + FAULTY_TIME.mul_f64(self.chance.f64() * 0.5);
+            let fault = self.kinds[self.chance.usize(..self.kinds.len())];
+            self.plan_chore(at, Chore::Inject(fault));
+        }
+    }
+
+    fn plan_siege(&mut self) {
+        self.plan_steady_traffic(1);
+        let refusal = one_of(&mut self.chance, [None, Some(NOT_AUTHORIZED), Some(QUOTA_EXCEEDED)]);
+        for port in [TARGET_PORT, TARGET_PORT + 1] {
+            let until = START + FAULTY_TIME;
+            match refusal {
+                Some(code) => _ = self.broker.temper.troubles.insert(port, (Trouble::All(Rebuff::Code(code)), until)),
+                None => _ = self.outages.insert(port, until),
+            }
+        }
+        for second in (2..FAULTY_TIME.as_secs()).step_by(2) {
+            self.plan_chore(START + Duration::from_secs(second), Chore::Restart);
+        }
+    }
+
+    /// `count` messages on each stream, five times a second, for most of the faults' time.
+    fn plan_steady_traffic(&mut self, count: u32) {
+        for step in 5..FAULTY_TIME.as_secs() * 3 {
+            for stream in 0..self.scenario.streams.len() {
+                self.plan_chore(START + Duration::from_millis(step * 200), Chore::Publish { stream, count });
+            }
+        }
+    }
+
+    fn check_memory(&mut self) {
+        let host = &mut self.hosts[0];
+        if let Some((most, process)) = self.scenario.waiting_max(host.shards).zip(host.process.as_mut())
+            && let waiting = process.engine.waiting()
+            && waiting > most
+        {
+            self.judge(Err(Violation::Other(format!("unbounded: {waiting} deliveries wait in memory"))));
+        }
+    }
+
     /// Faults that have a time end by themselves. A silent link stays so, and must be noticed.
     fn heal(&mut self) {
         self.note(format_args!("no more faults"));
         self.is_healed = true;
-        self.broker.refuses_every = None;
         for host in &mut self.hosts {
             host.freeze = None;
             let condition = &mut host.drive.state().condition;
@@ -97,7 +150,7 @@ impl World {
     }
 
     fn drain(&mut self) -> Result<(), Violation> {
-        let deadline = self.now + PATIENCE;
+        let (deadline, pardon) = (self.now + PATIENCE, self.now + POISON_TIME);
         while self.now < deadline {
             self.run_until(self.now + Duration::from_millis(500), |_| false);
             self.violation.take().map_or(Ok(()), Err)?;
@@ -109,6 +162,7 @@ impl World {
                 .count();
             if at_rest == self.hosts.len()
                 && self.broker.is_empty()
+                && self.scenario.queues.is_empty()
                 && (0..self.scenario.streams.len()).all(|stream| self.is_open(stream))
             {
                 self.read_dead_letters()?;
@@ -116,6 +170,8 @@ impl World {
                     return Ok(());
                 }
             }
+            // Poison with nothing behind it waits for ever, so the target relents at last.
+            self.broker.temper.has_relented |= self.now >= pardon;
         }
         self.read_dead_letters()?;
         self.oracle.verdict()?;

@@ -12,6 +12,7 @@ use shardbridge_tests::oracle::Stream;
 use shardbridge_transports::mqtt::Mqtt;
 
 use crate::lease_store::LeaseClient;
+use crate::queue::Queues;
 
 /// Each session has a port of its own: a stream's source has this one plus its position.
 pub const SOURCE_PORT: u16 = 1000;
@@ -23,6 +24,24 @@ pub fn one_of<T: Copy, const N: usize>(chance: &mut Rng, options: [T; N]) -> T {
     options[chance.usize(..N)]
 }
 
+/// What kind of run a seed is. A broker can be kept from dropping only while a router is up, so not in every one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Climate {
+    /// Anything goes wrong, under any config. The sources have room for all.
+    Storm,
+    /// One target fails in every way, under steady traffic. The sources have little room, and the other target
+    /// must get its messages on time.
+    BadTarget,
+    /// No target takes anything, while the router restarts again and again. The sources allow few deliveries.
+    Siege,
+}
+
+impl Climate {
+    pub fn may_strike(self, port: u16) -> bool {
+        self == Self::Storm || port == TARGET_PORT
+    }
+}
+
 /// The session on which a binding sends.
 #[derive(Clone, Copy, Debug)]
 enum Target {
@@ -32,7 +51,11 @@ enum Target {
 }
 
 #[derive(Debug)]
-struct Wiring {
+pub struct Wiring {
+    /// Whether its source is a queue, and not the broker.
+    pub is_queue: bool,
+    /// Whether reloads change its delivery mode and its ordering.
+    pub is_fickle: bool,
     is_exclusive: bool,
     source_qos: u8,
     targets: [Target; 2],
@@ -41,11 +64,13 @@ struct Wiring {
 /// What lasts throughout a run.
 #[derive(Debug)]
 pub struct Scenario {
+    pub climate: Climate,
+    pub queues: Queues,
     pub hosts: usize,
     pub streams: Vec<Stream>,
     pub disk_latency: Duration,
     pub broker_receive_maximum: u16,
-    wirings: Vec<Wiring>,
+    pub wirings: Vec<Wiring>,
     /// The `session_mode` and `connections` of each common target.
     targets: [(&'static str, &'static str); 2],
     memory_budget: &'static str,
@@ -66,11 +91,29 @@ pub struct Tuning {
     max_in_flight: u32,
     max_outbox_depth: u32,
     send_timeout: &'static str,
+    /// The delivery mode and the ordering of the fickle streams, once a reload has changed them.
+    whim: Option<(&'static str, &'static str)>,
 }
 
 impl Tuning {
-    pub fn draw(chance: &mut Rng) -> Self {
+    /// The first of a run.
+    pub fn first(climate: Climate, chance: &mut Rng) -> Self {
+        let drawn = Self::draw(chance);
+        match climate {
+            Climate::Storm => Self { whim: None, ..drawn },
+            _ => Self {
+                receive_maximum: one_of(chance, [20, u16::MAX]),
+                max_in_flight: 25,
+                max_outbox_depth: 100_000,
+                whim: None,
+                ..drawn
+            },
+        }
+    }
+
+    fn draw(chance: &mut Rng) -> Self {
         Self {
+            whim: Some((one_of(chance, ["auto", "direct_hold", "shared_outbox"]), one_of(chance, ["pipelined", "strict"]))),
             edition: 0,
             source_keep_alive_s: chance.u16(1..6),
             target_keep_alive_s: chance.u16(1..6),
@@ -83,10 +126,10 @@ impl Tuning {
         }
     }
 
-    /// Changes the addresses, and one other part.
+    /// Changes the addresses, the whim, and one other part.
     pub fn retune(&mut self, edition: u32, chance: &mut Rng) {
         let new = Self::draw(chance);
-        self.edition = edition;
+        (self.edition, self.whim) = (edition, new.whim);
         match chance.u8(..6) {
             0 => {
                 (self.source_keep_alive_s, self.receive_maximum) =
@@ -106,34 +149,34 @@ impl Tuning {
 
 impl Scenario {
     pub fn draw(chance: &mut Rng) -> Self {
-        let hosts = one_of(chance, [1, 1, 1, 2, 2, 3]);
-        let (streams, wirings) = (0..one_of(chance, [1, 1, 2, 3]))
+        use Climate::{BadTarget, Siege, Storm};
+        let climate = one_of(chance, [Storm, Storm, Storm, Storm, Storm, Storm, BadTarget, BadTarget, BadTarget, Siege]);
+        let is_storm = climate == Storm;
+        let hosts = if is_storm { one_of(chance, [1, 1, 1, 2, 2, 3]) } else { 1 };
+        let (streams, wirings) = (0..one_of(chance, [1, 1, 2, if is_storm { 3 } else { 1 }]))
             .map(|_| {
-                let has_outbox = chance.bool();
+                let is_auto = !is_storm || chance.bool();
+                let has_outbox = is_auto || chance.bool();
                 let stream = Stream {
                     keys: one_of(chance, [1, 4, 24]),
                     has_outbox,
+                    is_auto,
                     fans_out: has_outbox && chance.bool(),
-                    is_strict: chance.u8(..5) == 0,
+                    is_strict: is_storm && chance.u8(..5) == 0,
                     is_ordered: hosts == 1 || !has_outbox,
-                    shard_key: one_of(chance, ["header.key", "header.key", "$.key"]),
+                    shard_key: one_of(chance, [None, None, Some("header.key"), Some("$.key")]),
                     broken_per_mille: one_of(chance, [0, 5, 40]),
-                    large_bytes_max: one_of(chance, [500, 500, 20_000, 150_000]),
+                    large_bytes_max: if is_storm { one_of(chance, [500, 500, 20_000, 150_000]) } else { 500 },
                 };
+                let is_queue = climate == Siege || (hosts == 1 && chance.u8(..4) == 0);
+                let targets = [Target::Common(0), Target::Common(0), Target::Common(1), Target::Source];
+                let choices = if is_storm && !is_queue { 0..4 } else { 1..3 };
                 let wiring = Wiring {
-                    is_exclusive: hosts > 1 || chance.u8(..4) == 0,
+                    is_queue,
+                    is_fickle: has_outbox && !stream.is_strict && chance.bool(),
+                    is_exclusive: !is_queue && (hosts > 1 || chance.u8(..4) == 0),
                     source_qos: one_of(chance, [1, 1, 1, 2]),
-                    targets: [(); 2].map(|()| {
-                        one_of(
-                            chance,
-                            [
-                                Target::Common(0),
-                                Target::Common(0),
-                                Target::Common(1),
-                                Target::Source,
-                            ],
-                        )
-                    }),
+                    targets: [(); 2].map(|()| targets[chance.usize(choices.clone())]),
                 };
                 (stream, wiring)
             })
@@ -145,6 +188,8 @@ impl Scenario {
             ("exclusive", "single"),
         ];
         Self {
+            climate,
+            queues: Queues::new(if climate == Siege { 3 } else { u32::MAX }),
             hosts,
             streams,
             wirings,
@@ -154,6 +199,15 @@ impl Scenario {
             memory_budget: one_of(chance, ["64KiB", "256MiB"]),
             shutdown_timeout: one_of(chance, ["200ms", "5s"]),
         }
+    }
+
+    /// The most deliveries that a router under a small `memory_budget` may hold in memory, outside a storm.
+    pub fn waiting_max(&self, shards: usize) -> Option<u64> {
+        // For each binding on a shard: a drain's window, a source's window and what is set aside.
+        let per_lane = 25 + 32 + 64;
+        let is_keyed = self.streams.iter().any(|stream| stream.shard_key.is_some());
+        let lanes = 2 * self.streams.len() * if is_keyed { shards } else { 1 };
+        (self.climate == Climate::BadTarget && self.memory_budget == "64KiB").then_some(per_lane * lanes as u64)
     }
 
     pub fn is_exclusive(&self, stream: usize) -> bool {
@@ -166,7 +220,7 @@ impl Scenario {
     pub fn plan(&self, host: usize, tuning: &Tuning, leases: &LeaseClient) -> Plan {
         let extensions = Extensions {
             etcd: Some(|_, _| Some(Arc::new(LeaseClient::default()))),
-            ..Extensions::with_transports([Arc::new(Mqtt) as _])
+            ..Extensions::with_transports([Arc::new(Mqtt) as _, Arc::new(self.queues.clone()) as _])
         };
         let text = self.config(host, tuning).to_string();
         let loaded = config::load("sim.yaml".as_ref(), text.as_bytes(), &extensions, &|_| None);
@@ -214,15 +268,6 @@ impl Scenario {
             } else {
                 "persistent"
             };
-            add(
-                "sessions",
-                session(
-                    &source,
-                    SOURCE_PORT + index as u16,
-                    (mode, "single"),
-                    tuning.source_keep_alive_s,
-                ),
-            );
             let filters = tuning
                 .spare_filter
                 .map(|number| format!("spare/{index}/{number}"))
@@ -231,10 +276,13 @@ impl Scenario {
             let topics: Vec<_> = filters
                 .map(|topic| json!({"topic": topic, "qos": wiring.source_qos}))
                 .collect();
-            add(
-                "receivers",
-                json!({"id": format!("in-{index}"), "session_id": source, "topics": topics}),
-            );
+            if wiring.is_queue {
+                add("receivers", json!({"id": format!("in-{index}"), "transport": "queue"}));
+            } else {
+                let port = SOURCE_PORT + index as u16;
+                add("sessions", session(&source, port, (mode, "single"), tuning.source_keep_alive_s));
+                add("receivers", json!({"id": format!("in-{index}"), "session_id": source, "topics": topics}));
+            }
 
             let senders = wiring.targets.map(|target| {
                 let id = match target {
@@ -249,6 +297,11 @@ impl Scenario {
                 format!("to-{id}")
             });
             let mut parts = stream.config(index, [&senders[0], &senders[1]], tuning.edition);
+            if let Some((mode, ordering)) = tuning.whim.filter(|_| wiring.is_fickle) {
+                let mode = if stream.fans_out && mode == "direct_hold" { "auto" } else { mode };
+                parts["routes"][0]["delivery_mode"] = mode.into();
+                parts["routes"][0]["ordering"] = ordering.into();
+            }
             let policy = &mut parts["routes"][0]["policy"];
             *policy = json!({
                 "max_in_flight": tuning.max_in_flight, "send_timeout": tuning.send_timeout,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use shardbridge_core::time::Moment;
-use shardbridge_tests::oracle::{Oracle, Violation};
+use shardbridge_tests::oracle::{Message, Oracle, Violation};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::broker::{Action, Broker};
@@ -16,19 +16,27 @@ use crate::host::{Host, Thread};
 use crate::lease_store::LeaseClient;
 use crate::network::{Connection, End};
 use crate::plant::Plant;
-use crate::scenario::{SHARDS_MAX, Scenario, Tuning, one_of};
+use crate::queue::News;
+use crate::scenario::{Climate, SHARDS_MAX, Scenario, Tuning, one_of};
+use crate::temper::{IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED, Rebuff};
 
 /// The router's clock starts at the Unix time.
 pub const START: Moment = Moment::from_nanos(1_800_000_000_000_000_000);
 /// Far more than any run needs. Beyond it, something is spinning.
 const STEPS_MAX: u64 = 5_000_000;
 
+/// How long a message may take to a healthy target: from a broker that drops, and from a queue.
+const ISOLATION: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(4)];
+/// A stock Mosquitto's window. Its queue is cut to a tenth, as the traffic is slow.
+const BROKER_LIMITS: (usize, usize) = (20, 100);
+
 /// Something that the run does at a set time.
 #[derive(Clone, Copy, Debug)]
 pub enum Chore {
     Publish { stream: usize, count: u32 },
     Inject(Fault),
-    AcceptAll,
+    /// Ends the process, for a new one to start at once.
+    Restart,
     MendDisk(usize),
     Resume(usize),
 }
@@ -64,6 +72,8 @@ pub struct World {
     pub digest: u64,
     /// By stream: whether it has ever had a subscriber, after which none may be missing.
     is_open: Vec<bool>,
+    pub was_paused: Vec<bool>,
+    published_at: BTreeMap<u64, Moment>,
     chores: BTreeMap<(Moment, u64), Chore>,
     steps: u64,
 }
@@ -72,7 +82,7 @@ impl World {
     pub fn new(seed: u64, plant: Option<Plant>) -> Self {
         let mut chance = Rng::with_seed(seed);
         let scenario = Scenario::draw(&mut chance);
-        let (tuning, leases) = (Tuning::draw(&mut chance), LeaseClient::default());
+        let (tuning, leases) = (Tuning::first(scenario.climate, &mut chance), LeaseClient::default());
         let hosts = (0..scenario.hosts).map(|_| {
             let drive = Drive::default();
             drive.state().condition.ignores_sync = plant == Some(Plant::NoFsync);
@@ -89,16 +99,23 @@ impl World {
                 stopped: None,
             }
         });
+        let hosts = hosts.collect();
         let mut broker = Broker::default();
         broker.receive_maximum = scenario.broker_receive_maximum;
+        broker.limits = (scenario.climate == Climate::BadTarget).then_some(BROKER_LIMITS);
+        let rebuffs = [IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED].map(Rebuff::Code);
+        let poison = (one_of(&mut chance, [37, 101]), one_of(&mut chance, [rebuffs[0], rebuffs[1], rebuffs[2], Rebuff::HangUp]));
+        broker.temper.poison = (chance.u8(..4) == 0).then_some(poison);
         broker.expects_no_acks = plant == Some(Plant::AckBeforeCommit);
-        tracing::info!("{scenario:?} {tuning:?}");
+        tracing::info!("{scenario:?} {tuning:?}, poison {:?}", broker.temper.poison);
         Self {
             now: START,
-            hosts: hosts.collect(),
+            hosts,
             chance,
             oracle: Oracle::new(scenario.streams.clone()),
             is_open: vec![false; scenario.streams.len()],
+            was_paused: vec![false; scenario.streams.len()],
+            published_at: BTreeMap::new(),
             scenario,
             plant,
             broker,
@@ -193,6 +210,7 @@ impl World {
                 self.plan_fault(self.now);
             }
             self.now = self.now + Duration::from_nanos(self.chance.u64(1_000..40_000));
+            self.heed_queues();
             self.steps += 1;
             if self.steps > STEPS_MAX {
                 self.judge(Err(Violation::Other(
@@ -248,12 +266,18 @@ impl World {
         };
         match chore {
             Chore::Publish { stream, count } if !self.is_healed && self.is_open(stream) => {
-                (0..count).for_each(|_| self.broker.publish(&self.oracle.next_message(stream)));
-                self.obey_broker();
+                for _ in 0..count {
+                    let message = self.oracle.next_message(stream);
+                    self.publish(message);
+                }
             }
             Chore::Inject(fault) if !self.is_healed => self.inject(fault),
             Chore::Publish { .. } | Chore::Inject(_) => {}
-            Chore::AcceptAll => self.broker.refuses_every = None,
+            Chore::Restart => {
+                let fault = one_of(&mut self.chance, [Fault::Crash, Fault::PowerLoss]);
+                self.strike_process(fault, 0, Duration::ZERO);
+                self.hosts[0].starts_at = self.now;
+            }
             Chore::MendDisk(host) => self.hosts[host].drive.state().condition.failure = None,
             Chore::Resume(host) => match &self.hosts[host].process {
                 Some(process) => (0..self.scenario.streams.len()).for_each(|stream| {
@@ -271,8 +295,48 @@ impl World {
         }
     }
 
+    /// Gives a message to its source.
+    pub fn publish(&mut self, message: Message) {
+        if self.scenario.climate == Climate::BadTarget {
+            self.published_at.insert(message.id, self.now);
+        }
+        if self.scenario.wirings[message.stream].is_queue {
+            return self.scenario.queues.publish(message);
+        }
+        let published = self.broker.publish(&message);
+        self.judge(published);
+        self.obey_broker();
+    }
+
+    fn heed_queues(&mut self) {
+        for news in self.scenario.queues.take_news() {
+            match news {
+                News::Acknowledged(message) => self.oracle.acknowledged(&message),
+                News::WornOut(message) => self.judge(Err(Violation::Dropped(message.id, "after its last delivery"))),
+            }
+        }
+    }
+
+    /// What a healthy target accepts must not have waited for another.
+    fn check_isolation(&mut self, port: u16, id: u64) {
+        let stream = id as usize % Oracle::STREAMS_MAX;
+        let Some(&published_at) = self.published_at.get(&id) else {
+            return;
+        };
+        let (took, is_queue) = (self.now - published_at, self.scenario.wirings[stream].is_queue);
+        // A queue is paced by a target that is only slow, which is no reason to take its messages to disk.
+        let is_exempt = self.scenario.climate.may_strike(port)
+            || self.was_paused[stream]
+            // Earlier poison had traffic enough behind it to be found out, and is never accepted.
+            || (self.broker.temper.is_poison(id) && published_at > START + Duration::from_secs(6))
+            || (is_queue && self.kinds.iter().any(|kind| *kind != Fault::Outage));
+        if !is_exempt && took > ISOLATION[usize::from(is_queue)] {
+            self.judge(Err(Violation::HeldUp(id, took)));
+        }
+    }
+
     pub fn is_open(&mut self, stream: usize) -> bool {
-        self.is_open[stream] |= self.broker.is_subscribed(&format!("in/{stream}/0"));
+        self.is_open[stream] |= self.scenario.wirings[stream].is_queue || self.broker.is_subscribed(&format!("in/{stream}/0"));
         self.is_open[stream]
     }
 
@@ -284,9 +348,17 @@ impl World {
             self.broker.actions.push(Action::Close(id));
             return self.obey_broker();
         };
+        let port = connection.port;
         for frame in frames {
-            let received = self.broker.receive(id, &frame, &mut self.oracle);
+            let had_client = self.broker.has_client(id);
+            let received = self.broker.receive((id, port), &frame, &mut self.oracle, self.now);
             self.judge(received);
+            if had_client && !self.broker.has_client(id) {
+                break;
+            }
+        }
+        for (port, id) in std::mem::take(&mut self.broker.accepted) {
+            self.check_isolation(port, id);
         }
         self.obey_broker();
     }
