@@ -15,7 +15,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::chaos::proxy::{Mode, Proxy, Way};
 use crate::config::DATA_DIRECTORY;
 use crate::generator::{Address, Expectation, Plan, Session, Trial};
-use crate::peers::{STOCK_QUEUE_MESSAGES, stock_mosquitto};
+use crate::peers::STOCK_QUEUE_MESSAGES;
 use crate::stub::Load;
 use crate::subject::{RouterOptions, Subject};
 use crate::usage::Memory;
@@ -74,7 +74,7 @@ impl<'a> Path<'a> {
     /// Starts the brokers and the router, which may connect later.
     pub fn start(options: &RouterOptions, budget_bytes: u64, watch: &'a Watch) -> Result<Self> {
         let runtime = (Builder::new_multi_thread().worker_threads(1).enable_all()).build()?;
-        let (source, target) = (stock_mosquitto().start(), Mosquitto::start());
+        let (source, target) = (Mosquitto::start(), Mosquitto::setup().roomy().start());
         let proxy = Proxy::start(&runtime, target.port())?;
         let target_url = format!("tcp://127.0.0.1:{}", proxy.port());
         let config = Config::mqtt_to_mqtt(&source.url(), &target_url)

@@ -187,8 +187,9 @@ impl Account {
         std::mem::take(&mut self.has_emptied_age) || made_awaited_room
     }
 
+    /// The messages and bytes that `binding` has waiting, with this shard's changes.
     #[inline]
-    fn usage(&self, binding: u32) -> (u64, u64) {
+    pub fn usage(&self, binding: u32) -> (u64, u64) {
         let ((messages, bytes), change) =
             (self.quotas.usage(binding), self.changes[binding as usize]);
         (

@@ -84,6 +84,11 @@ impl Config {
         .sender("qos", target)
     }
 
+    /// Puts the route `main` in `direct_hold` mode.
+    pub fn holding(self) -> Self {
+        self.set("routes.main.delivery_mode", "direct_hold")
+    }
+
     /// Puts the route `main` in `shared_outbox` mode.
     pub fn through_outbox(self) -> Self {
         self.set("routes.main.delivery_mode", "shared_outbox")

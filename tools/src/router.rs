@@ -9,7 +9,9 @@ use anyhow::{Context, anyhow};
 use crossbeam_channel::{Receiver, select};
 use shardbridge_core::plan::Plan;
 use shardbridge_shards::coordinator::OwnershipView;
-use shardbridge_shards::{Engine, EngineHandle, EngineOptions, Event, OutboxUsage, Snapshot, Stopped};
+use shardbridge_shards::{
+    Engine, EngineHandle, EngineOptions, Event, OutboxUsage, Snapshot, Stopped,
+};
 
 use crate::admin::{Admin, Served};
 use crate::control::{Listener, Running, Server};
@@ -90,8 +92,13 @@ impl Router {
             .transpose()?;
         let engine = Engine::start(plan.clone(), options.clone())?;
         let (ownership, handle) = (OwnershipView::default(), engine.handle());
-        let coordination =
-            Coordination::start(&settings, &data_dir, options.redrive_only, &handle, ownership.clone())?;
+        let coordination = Coordination::start(
+            &settings,
+            &data_dir,
+            options.redrive_only,
+            &handle,
+            ownership.clone(),
+        )?;
         let coordination = Arc::new(Mutex::new(coordination));
         let reloader = Arc::new(Reloader::new(handle, &coordination, plan, origin));
         let reporter = Reporter::new(&options, engine.handle(), ownership, reloader.clone());

@@ -83,6 +83,7 @@ impl PoisonHunt {
         // One more goes alone after a culprit, lest each of a run of them cost a whole window.
         if self.suspects.remove(&serial) && self.is_solved {
             self.suspects.clear();
+            self.awaits_quiet = false;
         }
         if self.is_idle() {
             (self.awaits_quiet, self.is_lone_in_flight) = (false, false);

@@ -84,6 +84,8 @@ impl Lane {
         let has_outbox = self.mode != DirectHold;
         Stream {
             has_outbox,
+            is_auto: self.mode == Auto,
+            shard_key: (self.mode != Auto).then_some("header.key"),
             fans_out: has_outbox,
             is_ordered: match self.owner {
                 Owner::Exclusive => !has_outbox,
@@ -170,9 +172,6 @@ pub fn config(replica: usize, ports: [u16; 4], edition: u32) -> Value {
             .config(index, [&senders[0], &senders[1]], edition);
         parts["routes"][0]["policy"] =
             json!({"send_timeout": "10s", "allow_unfenced": lane.owner == Owner::Victim});
-        if let (Auto, Some(route)) = (lane.mode, parts["routes"][0].as_object_mut()) {
-            route.retain(|key, _| !["delivery_mode", "shard_key"].contains(&key.as_str()));
-        }
         for (list, items) in parts.as_object().into_iter().flatten() {
             for item in items.as_array().into_iter().flatten() {
                 add(list, item.clone());

@@ -17,7 +17,6 @@ use super::faults::{Fault, Kind, Target};
 use super::proxy::{Mode, Proxy};
 use super::replica::Replica;
 use super::topology::{REPLICAS, Server};
-use crate::peers::stock_mosquitto;
 
 /// Six times the config's `shutdown_timeout`.
 const STOP_DEADLINE: Duration = Duration::from_secs(60);
@@ -74,8 +73,8 @@ impl World {
             .enable_all()
             .build()?;
         let rabbitmq = RabbitMq::start();
-        let mqtt_source = stock_mosquitto().persistent().start();
-        let mqtt_target = Mosquitto::setup().persistent().start();
+        let mqtt_source = Mosquitto::setup().persistent().start();
+        let mqtt_target = Mosquitto::setup().roomy().persistent().start();
         let etcd = Etcd::start();
         clients::declare(&rabbitmq.client());
         let mut replicas = Vec::new();

@@ -63,7 +63,7 @@ impl<'a> Site<'a> {
         );
         Ok(Self {
             etcd: Etcd::start(),
-            broker: Mosquitto::start(),
+            broker: Mosquitto::setup().roomy().start(),
             lease_ttl,
             trials: 0,
             router,

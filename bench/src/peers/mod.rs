@@ -8,7 +8,7 @@ mod node_red;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use shardbridge_tests::mqtt::{Mosquitto, MosquittoSetup};
+use shardbridge_tests::mqtt::Mosquitto;
 
 pub use self::node_red::find as find_node_red;
 use crate::config;
@@ -83,7 +83,7 @@ impl Contender {
     /// Starts a broker, and the contender, which may connect later.
     pub fn start(self, stage: &Stage<'_>) -> Result<Running> {
         let Stage { router, window, .. } = *stage;
-        let mosquitto = || Mosquitto::setup().receive_maximum(window);
+        let mosquitto = || Mosquitto::setup().roomy().receive_maximum(window);
         let broker = mosquitto().start();
         let port = broker.port();
         let config = || {
@@ -161,13 +161,6 @@ impl Running {
             _ => error,
         }
     }
-}
-
-/// A Mosquitto with the limits that it is installed with.
-pub fn stock_mosquitto() -> MosquittoSetup {
-    Mosquitto::setup()
-        .receive_maximum(STOCK_RECEIVE_MAXIMUM)
-        .setting(&format!("max_queued_messages {STOCK_QUEUE_MESSAGES}"))
 }
 
 /// Fails unless Mosquitto is installed.

@@ -94,7 +94,9 @@ fn run(
                 let outcome = store.call(&request, limit);
                 lock(shared).handle(outcome, engine.now());
             }
-            Step::Wait(until) => std::thread::park_timeout((until - engine.now()).min(BACKLOG_POLL)),
+            Step::Wait(until) => {
+                std::thread::park_timeout((until - engine.now()).min(BACKLOG_POLL))
+            }
             Step::Done => return,
             Step::Refused(cause) => return engine.fail(cause),
         }

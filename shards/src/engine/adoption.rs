@@ -31,6 +31,9 @@ pub(crate) fn deal(
     for file in outboxes.current.iter().chain(&outboxes.adopted) {
         for backlog in file.backlogs() {
             let slot = topology.intern_binding(&backlog.binding);
+            if topology.bindings[slot as usize].targets.is_empty() {
+                topology.reopen_siding(&backlog.binding);
+            }
             if let Some(bridges) = &plan.bridges
                 && topology.bindings[slot as usize].targets.is_empty()
                 && let Some(binding) = bridges.departed.binding(&backlog.binding)

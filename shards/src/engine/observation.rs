@@ -1,6 +1,6 @@
 //! Watching a running engine, and pausing its routes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -29,18 +29,20 @@ impl EngineHandle {
     /// The bindings that have messages in the outboxes.
     pub fn outbox_usage(&self) -> Vec<OutboxUsage> {
         let current = lock(&self.current).clone();
-        let usage = (0..)
-            .zip(&current.topology.bindings)
-            .filter_map(|(index, binding)| {
-                let (messages, bytes) = current.quotas.usage(index);
-                (messages > 0).then(|| OutboxUsage {
-                    binding: binding.id.to_string(),
-                    messages,
-                    bytes,
+        let (bindings, mut totals) = (&current.topology.bindings, BTreeMap::new());
+        for (index, binding) in (0..).zip(bindings) {
+            if let (messages @ 1.., bytes) = current.quotas.usage(index) {
+                let shown = binding.main_line.unwrap_or(index) as usize;
+                let total = totals.entry(shown).or_insert_with(|| OutboxUsage {
+                    binding: bindings[shown].id.to_string(),
+                    messages: 0,
+                    bytes: 0,
                     is_orphaned: binding.targets.is_empty(),
-                })
-            });
-        usage.collect()
+                });
+                (total.messages, total.bytes) = (total.messages + messages, total.bytes + bytes);
+            }
+        }
+        totals.into_values().collect()
     }
 
     /// Stops a route from taking messages and from draining its outbox, or lets it go on. What it is

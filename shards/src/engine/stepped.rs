@@ -139,8 +139,14 @@ impl SteppedEngine {
 
     /// How many deliveries wait in memory for their targets.
     pub fn waiting(&mut self) -> u64 {
-        let shards = self.stations.iter_mut().map(|station| station.shard.snapshot(Detail::Counts));
-        shards.flat_map(|shard| shard.targets).map(|target| target.waiting).sum()
+        let shards = self
+            .stations
+            .iter_mut()
+            .map(|station| station.shard.snapshot(Detail::Counts));
+        shards
+            .flat_map(|shard| shard.targets)
+            .map(|target| target.waiting)
+            .sum()
     }
 
     /// When the ledger next has work.

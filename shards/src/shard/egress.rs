@@ -33,6 +33,16 @@ impl Shard {
                 self.outbox.account.pass_older(binding, age, 1);
             }
             self.outlets[link].enqueue(delivery, &mut self.lanes, pass);
+        } else if let Some(siding) = target.siding
+            && self.takes_siding(delivery.target, siding, pass)
+        {
+            self.shunt(
+                Delivery {
+                    target: siding,
+                    ..delivery
+                },
+                pass,
+            );
         } else if self.lanes.is_open(&delivery, pass)
             && target.spill != Spill::AtOnce
             && (self.outbox.is_clear(binding) || Flaw::EagerReturn.is_planted())
@@ -42,6 +52,30 @@ impl Shard {
         } else {
             self.hold_or_divert(delivery, pass);
         }
+    }
+
+    /// Whether a delivery to `target` belongs on its siding: during a pause, and until all from that has gone.
+    #[inline(never)]
+    fn takes_siding(&mut self, target: u32, siding: u32, pass: Pass<'_>) -> bool {
+        let (target, siding) = (
+            pass.topology.target(target),
+            pass.topology.target(siding).binding_index,
+        );
+        if self.lanes.has_queue(siding) || !self.outbox.is_empty(siding) {
+            return true;
+        }
+        let is_paused = self.pauses.is_paused(target.route);
+        if is_paused {
+            // What the route sent before its pause must stay ahead, after a crash too.
+            self.spill(&mut [(target.binding_index, target.spill)], pass);
+            self.outbox.put_behind(siding, target.binding_index);
+        }
+        is_paused
+    }
+
+    #[inline(never)]
+    fn shunt(&mut self, delivery: Delivery, pass: Pass<'_>) {
+        self.forward(delivery, pass);
     }
 
     /// For a delivery that cannot go straight to its outlet, or should not.

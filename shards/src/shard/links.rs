@@ -7,6 +7,8 @@ use super::lifecycle::Phase;
 use super::outlet::{STREAK, Sink};
 use super::tenure::{Role, Stage, Stillness};
 use super::{Pass, Shard};
+use crate::fence::Fence;
+use crate::topology::Takers;
 
 pub(super) struct Hosted {
     pub link: Box<dyn Link>,
@@ -68,6 +70,9 @@ impl Shard {
     fn steer_source(&mut self, index: usize, pass: Pass<'_>) {
         let (placed, inlet) = (&pass.topology.links[index], &mut self.inlets[index]);
         let Some(hosted) = self.links[index].as_mut().filter(|hosted| hosted.receives) else {
+            if !placed.plan.per_shard {
+                placed.vitals.set_demand(Takers::None, false, false);
+            }
             return;
         };
         let held = inlet.window.len();
@@ -127,9 +132,11 @@ impl Shard {
     /// Tells the sources whether a link can send.
     fn report_health(&mut self, index: usize, pass: Pass<'_>) {
         let (placed, reported) = (&pass.topology.links[index], &mut self.reported[index]);
+        // While another replica has the session, a stand-in opens once there is something to send.
+        let is_elsewhere = |fence: &Fence| fence.is_decided() && fence.token(pass.now.moment).is_none();
         let is_usable = self.links[index]
             .as_ref()
-            .map_or(placed.is_transient(), |hosted| {
+            .map_or_else(|| placed.fence.as_deref().is_some_and(is_elsewhere), |hosted| {
                 matches!(hosted.link.state(), LinkState::Up | LinkState::Exhausted)
             });
         if is_usable != std::mem::replace(&mut reported.is_usable, is_usable) {

@@ -10,7 +10,7 @@ pub(super) struct Pauses {
     paused: Vec<bool>,
     /// By route: whether it takes no messages.
     closed: Vec<bool>,
-    /// By binding: whether all of its routes are paused. They share one order, so its outbox rests only then.
+    /// By binding: whether all of its routes are paused. Until then a paused one takes its siding.
     resting: Vec<bool>,
 }
 
@@ -52,7 +52,9 @@ impl Pauses {
                 let mut targets = placed.targets.iter().map(|&target| topology.target(target));
                 placed.route.delivery_mode != DeliveryMode::DirectHold
                     && targets.all(|target| {
-                        target.spill != Spill::Never && self.resting[target.binding_index as usize]
+                        target.spill != Spill::Never
+                            && (target.siding.is_some()
+                                || self.resting[target.binding_index as usize])
                     })
             };
             is_paused(route)

@@ -5,6 +5,7 @@
 
 mod fencing;
 mod placement;
+mod sidings;
 mod vitals;
 
 use std::sync::Arc;
@@ -123,6 +124,8 @@ pub(crate) struct Target {
     /// Where its deliveries wait, and are stored. On every shard, they go by key.
     pub home: Home,
     pub spill: Spill,
+    /// The target that stands in for it while its route is paused.
+    pub siding: Option<u32>,
     /// Whether its sender has left the config.
     pub is_stranded: bool,
 }
@@ -137,6 +140,8 @@ pub(crate) struct PlacedBinding {
     pub max_in_flight: usize,
     /// The links that feed it under `auto`.
     pub sources: Vec<u32>,
+    /// The binding that it is a siding of.
+    pub main_line: Option<u32>,
     /// The shard that keeps its order, where each has a connection to its target.
     keeper: Option<usize>,
     pub vitals: Arc<BindingVitals>,

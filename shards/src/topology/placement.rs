@@ -94,6 +94,7 @@ impl Topology {
             link.settle_on(Home::Shard(0));
         }
         next.widen_windows();
+        next.lay_sidings();
         next.gather_targets(&endpoints);
         next.raise_fences();
         Ok(next)
@@ -111,6 +112,7 @@ impl Topology {
                     targets: Vec::new(),
                     max_in_flight: 0,
                     sources: Vec::new(),
+                    main_line: None,
                     keeper: None,
                     vitals: Arc::default(),
                 });
@@ -282,13 +284,7 @@ impl Topology {
             DeliveryMode::Auto if !self.has_volatile_outbox => Spill::WhenBlocking,
             DeliveryMode::Auto | DeliveryMode::DirectHold => Spill::Never,
         };
-        let name = (route, binding_index, link, binding.sender_id.clone());
-        let slot = *self
-            .names
-            .targets
-            .entry(name)
-            .or_insert(self.targets.len() as u32);
-        let target = Target {
+        self.put_target(Target {
             is_live: true,
             route,
             binding: binding.clone(),
@@ -297,8 +293,16 @@ impl Topology {
             sender: binding.sender().clone(),
             home,
             spill,
+            siding: None,
             is_stranded: false,
-        };
+        })
+    }
+
+    pub(super) fn put_target(&mut self, target: Target) -> u32 {
+        let sender_id = target.binding.sender_id.clone();
+        let name = (target.route, target.binding_index, target.link, sender_id);
+        let next = self.targets.len() as u32;
+        let slot = *self.names.targets.entry(name).or_insert(next);
         put(&mut self.targets, slot, target);
         slot
     }

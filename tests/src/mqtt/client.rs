@@ -54,6 +54,7 @@ impl Client {
             .set_network_options(network)
             .set_connection_timeout(DEADLINE.as_secs())
             .set_keep_alive(KEEP_ALIVE)
+            .set_receive_maximum(Some(u16::MAX))
             .set_max_packet_size(Some(PACKET_BYTES_MAX));
         let (client, mut connection) = v5::Client::new(options, QUEUE_LENGTH);
         Self::start(Handle::V5(client), move || {

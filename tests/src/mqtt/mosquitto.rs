@@ -9,13 +9,8 @@ use super::Client;
 use crate::router::profile_directory;
 use crate::{Identity, Process, Scratch, free_port};
 
-/// Mosquitto's own queue limits drop messages silently. `user` applies only under root, which would otherwise
-/// become a user that cannot read the scratch directory.
-const COMMON_SETTINGS: &str = "\
-user root
-set_tcp_nodelay true
-max_queued_messages 1000000
-";
+/// `user` applies only under root, which would otherwise become a user that cannot read the scratch directory.
+const COMMON_SETTINGS: &str = "user root\n";
 
 /// A running broker. Its first listener is plain and anonymous; a second one may ask for TLS or a password.
 pub struct Mosquitto {
@@ -28,7 +23,6 @@ pub struct MosquittoSetup {
     program: PathBuf,
     port: u16,
     guarded_port: u16,
-    receive_maximum: u16,
     settings: Vec<String>,
     guards: Vec<String>,
     directory: Scratch,
@@ -46,10 +40,16 @@ impl MosquittoSetup {
         self
     }
 
-    /// Sets the Receive Maximum that the broker announces, 1000 by default.
-    pub fn receive_maximum(mut self, count: u16) -> Self {
-        self.receive_maximum = count;
-        self
+    /// Sets the Receive Maximum that the broker announces, 20 by default.
+    pub fn receive_maximum(self, count: u16) -> Self {
+        self.setting(&format!("max_inflight_messages {count}"))
+    }
+
+    /// Lifts the limits, for a backlog that waits at the broker. By default it drops all but 1,000 messages.
+    pub fn roomy(self) -> Self {
+        (self.receive_maximum(1000))
+            .setting("max_queued_messages 1000000")
+            .setting("set_tcp_nodelay true")
     }
 
     /// Adds a line of `mosquitto.conf`, after the first listener.
@@ -122,11 +122,7 @@ impl MosquittoSetup {
                 lines.join("\n")
             )
         };
-        let mut config = format!(
-            "{COMMON_SETTINGS}max_inflight_messages {}\n",
-            self.receive_maximum
-        );
-        config += &listener(self.port, &self.settings);
+        let mut config = COMMON_SETTINGS.to_owned() + &listener(self.port, &self.settings);
         if !self.guards.is_empty() {
             // Only where needed: with it, 2.0.20 queues nothing for a client that is away.
             config.insert_str(0, "per_listener_settings true\n");
@@ -141,7 +137,7 @@ impl MosquittoSetup {
 }
 
 impl Mosquitto {
-    /// Starts the system's Mosquitto with nothing special.
+    /// Starts the system's Mosquitto with its own defaults.
     #[track_caller]
     pub fn start() -> Self {
         Self::setup().start()
@@ -159,7 +155,6 @@ impl Mosquitto {
             },
             port: free_port(),
             guarded_port: free_port(),
-            receive_maximum: 1000,
             settings: Vec::new(),
             guards: Vec::new(),
             directory: Scratch::create(),

@@ -175,7 +175,11 @@ impl Oracle {
         let stream = &self.streams[message.stream];
         let latest = self
             .latest
-            .entry((message.stream, stream.shard_key.map_or(0, |_| message.key), binding))
+            .entry((
+                message.stream,
+                stream.shard_key.map_or(0, |_| message.key),
+                binding,
+            ))
             .or_default();
         *latest = message.id.max(*latest);
         let overtaker = *latest;
@@ -210,9 +214,21 @@ impl Oracle {
     }
 
     fn note_refusal(&mut self, message: &Message, binding: Binding, is_bad: bool) {
-        let accepted = self.accepted.get(&(message.stream, binding)).copied().unwrap_or(0);
-        let is_singled_out = *self.first_refusals.entry((message.id, binding)).or_insert(accepted) < accepted;
-        let blame = if is_bad || is_singled_out { Marks::BLAMED } else { 0 };
+        let accepted = self
+            .accepted
+            .get(&(message.stream, binding))
+            .copied()
+            .unwrap_or(0);
+        let is_singled_out = *self
+            .first_refusals
+            .entry((message.id, binding))
+            .or_insert(accepted)
+            < accepted;
+        let blame = if is_bad || is_singled_out {
+            Marks::BLAMED
+        } else {
+            0
+        };
         self.mark(message.id, binding, Marks::REFUSED | blame);
     }
 
@@ -237,8 +253,11 @@ impl Oracle {
             (Kind::Broken, _) => return Err(wrong()),
             (_, "refused") if marks.has(Marks::BLAMED) => {}
             // A strict message cannot be tried again once the next has been accepted, nor be tried before the last.
-            (_, "refused") if marks.has(Marks::REFUSED) && self.was_ever_strict[message.stream] => {}
-            (_, "refused") if marks.has(Marks::REFUSED) => return Err(Violation::WronglyBlamed(message.id)),
+            (_, "refused") if marks.has(Marks::REFUSED) && self.was_ever_strict[message.stream] => {
+            }
+            (_, "refused") if marks.has(Marks::REFUSED) => {
+                return Err(Violation::WronglyBlamed(message.id));
+            }
             _ => return Err(wrong()),
         }
         let before = self.mark(message.id, binding, Marks::DEAD_LETTERED);

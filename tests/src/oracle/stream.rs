@@ -71,7 +71,11 @@ impl Stream {
         });
         let route = &mut config["routes"][0];
         if !self.is_auto {
-            route["delivery_mode"] = json!(if self.has_outbox { "shared_outbox" } else { "direct_hold" });
+            route["delivery_mode"] = json!(if self.has_outbox {
+                "shared_outbox"
+            } else {
+                "direct_hold"
+            });
         }
         if let Some(field) = self.shard_key {
             route["shard_key"] = field.into();

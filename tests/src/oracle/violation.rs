@@ -34,7 +34,9 @@ pub enum Violation {
     #[error("acknowledged early: the source let go of message {0} before it was safe")]
     AcknowledgedEarly(u64),
     /// A good message was dead-lettered for the fault of its target.
-    #[error("wrongly blamed: message {0} is a dead letter, though its target refused everything at the time")]
+    #[error(
+        "wrongly blamed: message {0} is a dead letter, though its target refused everything at the time"
+    )]
     WronglyBlamed(u64),
     /// A source gave a message up, as the router held its window shut or used up its deliveries.
     #[error("dropped: the source gave up message {0}, {1}")]

@@ -28,16 +28,16 @@ mod conda {
     );
 
     fn a_long_stall_keeps_the_source_connected_and_memory_flat(io: Io) {
-        long_stall(io, Mosquitto::setup().conda_build().start());
+        long_stall(io, Mosquitto::setup().roomy().conda_build().start());
     }
 
     fn a_backlog_passes_one_connection(io: Io) {
-        backlog(io, Mosquitto::setup().conda_build().start(), 10_000);
+        backlog(io, Mosquitto::setup().roomy().conda_build().start(), 10_000);
     }
 }
 
 fn a_long_stall_keeps_the_source_connected_and_memory_flat(io: Io) {
-    long_stall(io, Mosquitto::start());
+    long_stall(io, Mosquitto::setup().roomy().start());
 }
 
 fn long_stall(io: Io, broker: Mosquitto) {
@@ -48,6 +48,7 @@ fn long_stall(io: Io, broker: Mosquitto) {
     let rig = Rig::around(broker);
     let config = rig
         .config()
+        .holding()
         .set("bridge.memory_budget", "8MiB")
         .session("source", "keep_alive", KEEP_ALIVE)
         .session("source", "receive_maximum", 100);
@@ -126,7 +127,7 @@ fn max_in_flight_bounds_what_a_route_sends(io: Io) {
 }
 
 fn one_connection_for_both_directions_survives_a_backlog(io: Io) {
-    backlog(io, Mosquitto::start(), 100_000);
+    backlog(io, Mosquitto::setup().roomy().start(), 100_000);
 }
 
 /// The target's acks queue behind the backlog, so a router that pushed back by not reading would deadlock.
@@ -154,7 +155,7 @@ fn backlog(io: Io, mut broker: Mosquitto, count: usize) {
 /// MQTT 3.1.1 has no Receive Maximum, so this broker sends 96 MiB without waiting for any ack.
 fn one_connection_for_both_directions_spills_what_exceeds_the_memory_budget(io: Io) {
     const COUNT: usize = 1500;
-    let rig = Rig::around(Mosquitto::setup().receive_maximum(2000).start());
+    let rig = Rig::around(Mosquitto::setup().roomy().receive_maximum(2000).start());
     let config = rig
         .config()
         .on_one_connection()

@@ -17,6 +17,7 @@ mod commands;
 mod contract;
 mod dashboard;
 mod dead_letters;
+mod delivery;
 mod disk_faults;
 mod drivers;
 mod fan_out;

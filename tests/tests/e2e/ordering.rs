@@ -27,7 +27,8 @@ fn assert_acks_in_arrival_order(rig: &Rig, count: usize) {
 
 fn four_shards_ack_in_arrival_order_and_keep_each_key_in_order(io: Io) {
     let rig = Rig::start();
-    let _router = Router::new(rig.config().address("out/{source[1]}/{region}"))
+    let config = rig.config().set("routes.main.shard_key", "source");
+    let _router = Router::new(config.address("out/{source[1]}/{region}"))
         .io(io)
         .shards(4)
         .started();
@@ -47,7 +48,8 @@ fn four_shards_ack_in_arrival_order_and_keep_each_key_in_order(io: Io) {
 
 fn a_connection_per_shard_keeps_each_key_in_order(io: Io) {
     let rig = Rig::start();
-    let config = rig.config().set("sessions.target.connections", "per_shard");
+    let config = (rig.config().set("routes.main.shard_key", "source"))
+        .set("sessions.target.connections", "per_shard");
     let _router = Router::new(config).io(io).shards(4).started();
 
     rig.publisher.publish_all(numbered(0..3000, 64));
@@ -98,7 +100,8 @@ fn a_header_can_be_the_shard_key(io: Io) {
 
 fn strict_ordering_has_one_message_in_flight_per_key(io: Io) {
     let rig = Rig::start();
-    let _router = Router::new(rig.config().set("routes.main.ordering", "strict"))
+    let config = rig.config().set("routes.main.shard_key", "source");
+    let _router = Router::new(config.set("routes.main.ordering", "strict"))
         .io(io)
         .started();
 

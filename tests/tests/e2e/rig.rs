@@ -142,6 +142,15 @@ pub fn numbers(messages: &[Message]) -> Vec<usize> {
     messages.iter().map(Message::number).collect()
 }
 
+/// Asserts that the first deliveries rise in number, across all topics. Repeats are allowed.
+#[track_caller]
+pub fn assert_in_order(messages: &[Message]) {
+    let (mut firsts, mut delivered) = (numbers(messages), HashSet::new());
+    firsts.retain(|&number| delivered.insert(number));
+    let overtaking = firsts.windows(2).find(|pair| pair[0] > pair[1]);
+    assert_eq!(overtaking, None, "the first overtook the second");
+}
+
 /// Asserts that on each topic the first deliveries rise in number. Repeats are allowed.
 #[track_caller]
 pub fn assert_in_order_per_key(messages: &[Message]) {

@@ -5,7 +5,9 @@ mod token_file;
 use anyhow::Context;
 use shardbridge_core::plan::{LeaseStore, Settings};
 use shardbridge_shards::EngineHandle;
-use shardbridge_shards::coordinator::{Coordinator, CoordinatorThread, Identity, OwnershipView, Solo};
+use shardbridge_shards::coordinator::{
+    Coordinator, CoordinatorThread, Identity, OwnershipView, Solo,
+};
 
 use self::token_file::TokenFile;
 use crate::data_dir::DataDir;

@@ -10,7 +10,8 @@ use shardbridge_shards::{
 
 use super::latency::Recent;
 use super::{
-    Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, Status, Store, Stranded, routes,
+    Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, Status, Store,
+    Stranded, routes,
 };
 use crate::reload::Reloader;
 

@@ -171,7 +171,7 @@ const ROUTE: &str = "
 receivers: [{id: in, session_id: m, topics: [{topic: x}]}]
 senders: [{id: out, transport: sqs}]
 bindings: [{id: b, sender_id: out, address: q}]
-routes: [{id: r, receiver_id: in, bindings: [b]}]";
+routes: [{id: r, delivery_mode: direct_hold, receiver_id: in, bindings: [b]}]";
 
 #[test]
 fn a_route_that_holds_up_the_bridges_session_draws_a_warning() {
@@ -179,7 +179,7 @@ fn a_route_that_holds_up_the_bridges_session_draws_a_warning() {
     let words = "bridges: they stop whenever sender \"out\" is down, as route \"r\" then holds up session \"m\", \
                  which both read from; give the bridges a session of their own";
     assert_says(&yaml, SOUND, "etc/f.yaml:4:", words);
-    let parted = yaml.replace("id: r,", "id: r, delivery_mode: shared_outbox,");
+    let parted = yaml.replace("direct_hold", "auto");
     assert_eq!(plan(&parted, SOUND).routes.len(), 2);
     assert_says(
         &parted.replace("id: r,", "id: 'bridges:topics',"),

@@ -98,7 +98,9 @@ impl Members {
             Err(fault) if fault.kind == Kind::LeaseGone => {
                 return match request {
                     Request::Revoke(_) => Ok(Reply::Revoked),
-                    Request::KeepAlive(_) | Request::Inspect(_) | Request::Transaction { .. } => Ok(Reply::LeaseGone),
+                    Request::KeepAlive(_) | Request::Inspect(_) | Request::Transaction { .. } => {
+                        Ok(Reply::LeaseGone)
+                    }
                     Request::Grant { .. } | Request::Range { .. } => Err(fault),
                 };
             }

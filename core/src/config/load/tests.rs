@@ -491,7 +491,7 @@ fn routes_are_coupled_only_by_a_held_target_that_they_do_not_share() {
         .replace(
             "bindings:\n",
             "bindings:\n  - {id: pager, sender_id: far, address: x}\n",
-        ) + "  - {id: page, receiver_id: alarms, bindings: [pager]}";
+        ) + "  - {id: page, receiver_id: alarms, bindings: [pager], delivery_mode: direct_hold}";
     expect(
         &yaml,
         &[
@@ -499,7 +499,7 @@ fn routes_are_coupled_only_by_a_held_target_that_they_do_not_share() {
         ],
     );
     expect(
-        &yaml.replace("[pager]", "[pager], delivery_mode: shared_outbox"),
+        &yaml.replace("[pager], delivery_mode: direct_hold", "[pager]"),
         &[],
     );
     expect(

@@ -176,8 +176,8 @@ fn a_wrong_route_is_reported_once_with_the_fix() {
     for (keys, expected) in [
         ("", "add a `resolver`"),
         (
-            "dispatch_mode: fan_out",
-            "needs `delivery_mode: shared_outbox`",
+            "dispatch_mode: fan_out, delivery_mode: direct_hold",
+            "remove `delivery_mode`",
         ),
         ("dispatch_mode: fanout", "did you mean `fan_out`?"),
         ("resolver: {default_binding: b0}", "`type` is missing"),

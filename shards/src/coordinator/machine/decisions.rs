@@ -97,7 +97,10 @@ impl Coordinator {
             tracing::info!("the instance id {id:?} still has a lease; waiting for that to end");
             let key = self.keys.knock(lease);
             let absent = Condition::ModifiedAt(key.clone(), 0);
-            return write(vec![absent], vec![Change::put(key, id.clone(), Some(lease))]);
+            return write(
+                vec![absent],
+                vec![Change::put(key, id.clone(), Some(lease))],
+            );
         };
         let holder = self.records.members.get(id)?;
         if holder.revision > knock.revision && !holder.value.is_leaving {
@@ -139,7 +142,10 @@ impl Coordinator {
         let floor = token_floor(now).max(self.token_horizon);
         let (key, offset) = (self.keys.offset(), floor.saturating_sub(self.revision));
         let unchanged = Condition::ModifiedAt(key.clone(), stored.map_or(0, |it| it.revision));
-        write(vec![unchanged], vec![Change::put(key, offset.to_string(), None)])
+        write(
+            vec![unchanged],
+            vec![Change::put(key, offset.to_string(), None)],
+        )
     }
 
     /// Whether a token made now could be one that was made before.

@@ -72,7 +72,8 @@ impl Notary {
         if now < self.write_at || !(is_affordable || misleads) {
             return None;
         }
-        (self.write_at, self.paid_until) = (now + PAUSE, self.paid_until.max(now) + SUSTAINED_PAUSE);
+        (self.write_at, self.paid_until) =
+            (now + PAUSE, self.paid_until.max(now) + SUSTAINED_PAUSE);
         let revision = stored.map_or(0, |stored| stored.revision);
         let unchanged = Condition::ModifiedAt(keys.backlog(&self.author), revision);
         Some((unchanged, self.change(backlog, keys, lease, now)))

@@ -24,7 +24,10 @@ impl Coordinator {
         let Some((purpose, sent)) = self.call.take() else {
             return;
         };
-        if matches!(purpose, Purpose::Write | Purpose::Guard | Purpose::Claim(..)) {
+        if matches!(
+            purpose,
+            Purpose::Write | Purpose::Guard | Purpose::Claim(..)
+        ) {
             self.read_at = None;
         }
         match (purpose, outcome) {

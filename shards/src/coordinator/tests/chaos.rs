@@ -18,24 +18,32 @@ fn shake(cluster: &mut Cluster, configs: [&str; REPLICAS], loses_data: bool) -> 
     let mut running: Vec<_> = (0..REPLICAS).map(|slot| start(cluster, slot)).collect();
     cluster.run(Duration::from_secs(1));
     cluster.expiry_lag = Duration::ZERO;
+    let mut directories = [const { None }; REPLICAS];
     for _ in 0..FAULTS {
         let slot = cluster.chance.usize(..REPLICAS);
         let process = &mut cluster.processes[running[slot]];
-        match cluster.chance.u8(..8) {
+        match cluster.chance.u8(..10) {
             0 | 1 => process.is_paused ^= true,
             2 | 3 => process.is_cut_off ^= true,
             4 => cluster.delay_ms_max = [0, 50, 400, 1500][cluster.chance.usize(..4)],
             5 => cluster.store.restart(cluster.now),
+            8 => cluster.store.revoke_all(),
             _ if loses_data => cluster.store.restore(MemoryStore::default(), cluster.now),
             6 => {
                 process.is_paused = true;
-                running[slot] = start(cluster, slot);
+                (running[slot], directories[slot]) = (start(cluster, slot), None);
+            }
+            7 => {
+                cluster.kill(running[slot]);
+                let directory =
+                    directories[slot].get_or_insert_with(|| format!("disk-{}", running[slot]));
+                running[slot] = cluster.start_on(directory, &slot.to_string(), configs[slot]);
             }
             _ => {
                 cluster.leave(running[slot]);
                 cluster.run(Duration::from_secs(1));
                 cluster.processes[running[slot]].is_paused = true;
-                running[slot] = start(cluster, slot);
+                (running[slot], directories[slot]) = (start(cluster, slot), None);
             }
         }
         let span = Duration::from_millis(cluster.chance.u64(..4000));

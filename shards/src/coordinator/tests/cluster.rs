@@ -8,7 +8,7 @@ use std::time::Duration;
 use shardbridge_core::ports::cluster::{Failure, Reply, Request};
 use shardbridge_core::time::Moment;
 
-use crate::coordinator::{Coordinator, MemoryStore, Step};
+use crate::coordinator::{Coordinator, Identity, MemoryStore, Step};
 use crate::fence::{Fence, Hold};
 
 pub const TTL: Duration = Duration::from_secs(5);
@@ -29,6 +29,7 @@ pub struct Process {
     pub is_cut_off: bool,
     pub ending: Option<Step>,
     pub calls: usize,
+    is_leaving: bool,
     /// Its open links, each with when it was last in use.
     links: Vec<(Hold, Moment)>,
     /// The call under way: when it times out, and the reply with when that arrives.
@@ -77,15 +78,34 @@ impl Cluster {
         }
     }
 
-    /// Starts a process with groups such as `"a b+c"`.
+    /// Starts a process with groups such as `"a b+c"`, on a data directory that no other has had.
     pub fn start(&mut self, instance_id: &str, groups: &str) -> usize {
+        self.start_on(
+            &format!("disk-{}", self.processes.len()),
+            instance_id,
+            groups,
+        )
+    }
+
+    /// Ends a process at once, and with it its fences.
+    pub fn kill(&mut self, index: usize) {
+        let process = &mut self.processes[index];
+        (process.is_paused, process.fences) = (true, Vec::new());
+    }
+
+    pub fn start_on(&mut self, directory: &str, instance_id: &str, groups: &str) -> usize {
+        let identity = Identity {
+            instance_id: instance_id.into(),
+            ..Identity::named(directory)
+        };
         self.processes.push(Process {
-            coordinator: Coordinator::new("test", instance_id, TTL, self.now),
+            coordinator: Coordinator::new("test", identity, TTL, self.now),
             fences: groups.split_whitespace().map(fence).collect(),
             is_paused: false,
             is_cut_off: false,
             ending: None,
             calls: 0,
+            is_leaving: false,
             links: Vec::new(),
             call: None,
             wake_at: self.now,
@@ -95,6 +115,7 @@ impl Cluster {
 
     pub fn leave(&mut self, index: usize) {
         self.processes[index].coordinator.leave();
+        self.processes[index].is_leaving = true;
         self.processes[index].wake_at = self.now;
     }
 
@@ -228,5 +249,9 @@ impl Process {
         let closed = self.fences.iter().filter(|fence| fence.is_vacated());
         let opened = closed.filter_map(|fence| fence.hold(true, now));
         self.links.extend(opened.map(|hold| (hold, now)));
+        if self.is_leaving && self.links.is_empty() {
+            self.coordinator.abandon();
+            self.wake_at = now;
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use shardbridge_core::ports::cluster::{Reply, Request};
 
 use super::cluster::{Cluster, fence};
+use crate::Backlog;
 use crate::coordinator::records::{Keys, Records};
 
 #[test]
@@ -12,6 +13,10 @@ fn version_1_is_written_and_read() {
     let mut cluster = Cluster::new(0);
     cluster.start("host 1", "in+out");
     cluster.processes[0].fences.push(fence("50%20 a/b\n"));
+    cluster.processes[0].coordinator.set_backlog(Backlog {
+        bindings: vec![("to a".into(), 5), ("b".into(), 7)],
+        fences: Vec::new(),
+    });
     cluster.run(Duration::from_secs(1));
     cluster.start("host 1", "");
     cluster.run(Duration::from_millis(40));
@@ -32,4 +37,8 @@ fn version_1_is_written_and_read() {
     assert_eq!(groups, &[vec!["in", "out"], vec!["50%20 a/b\n"]]);
     let token = cluster.processes[0].fences[0].token(cluster.now);
     assert_eq!(Some(records.owners["out"].value.token), token);
+    let guard = &records.guards.values().next().unwrap().value;
+    assert_eq!(guard.sessions, ["50%20 a/b\n", "in", "out"]);
+    let note = &records.backlogs.values().next().unwrap().value;
+    assert_eq!(note.bindings, [("b".into(), 7), ("to a".into(), 5)]);
 }

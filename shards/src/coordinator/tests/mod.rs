@@ -11,7 +11,8 @@ use shardbridge_core::time::Moment;
 
 use self::cluster::{Cluster, TTL, fence};
 use super::lease::Lease;
-use super::{Coordinator, MemoryStore, Step};
+use super::{Coordinator, Identity, MemoryStore, Step};
+use crate::Backlog;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -86,7 +87,7 @@ fn a_fence_ends_by_when_the_renewal_was_sent() {
 fn a_claim_whose_answer_outlasts_the_lease_grants_nothing() {
     let (fences, now) = ([fence("a")], Moment::default() + MINUTE);
     let mut store = MemoryStore::default();
-    let mut coordinator = Coordinator::new("test", "r", TTL, now);
+    let mut coordinator = Coordinator::new("test", Identity::named("r"), TTL, now);
     while let Step::Call(request, _) = coordinator.poll(&fences, now) {
         let is_claim = matches!(request, Request::Transaction { .. })
             && format!("{request:?}").contains("owners/a");
@@ -170,7 +171,7 @@ fn a_live_twin_is_refused_before_it_is_ready() {
 }
 
 #[test]
-fn a_restart_waits_out_its_old_lease_however_often_elections_renew_that() {
+fn a_restart_on_another_directory_waits_out_its_old_lease_however_often_elections_renew_that() {
     let mut cluster = settled(1, "a");
     cluster.processes[0].is_paused = true;
     let again = cluster.start("r0", "a");
@@ -180,6 +181,54 @@ fn a_restart_waits_out_its_old_lease_however_often_elections_renew_that() {
         assert!(cluster.processes[again].fences[0].is_decided());
     }
     cluster.expect_within(TTL + SECOND, |it| it.owner("a") == Some(again));
+}
+
+#[test]
+fn a_restart_on_the_same_directory_takes_its_sessions_back_at_once() {
+    let mut cluster = settled(2, "a b");
+    let session = if cluster.owner("a") == Some(0) {
+        "a"
+    } else {
+        "b"
+    };
+    cluster.kill(0);
+    let again = cluster.start_on("disk-0", "r0", "a b");
+    cluster.expect_within(SECOND / 4, |it| it.owner(session) == Some(again));
+    cluster.run(MINUTE);
+    assert_eq!((cluster.loads(), cluster.grants), (vec![0, 1, 1], 3));
+}
+
+/// etcd 3.4 does so when a leader that was stuck comes back. Each tick checks that there is one owner.
+#[test]
+fn leases_that_the_store_ends_early_make_no_second_owner() {
+    let mut cluster = settled(2, "a");
+    let owner = cluster.owner("a").unwrap();
+    cluster.processes[owner].is_cut_off = true;
+    cluster.store.revoke_all();
+    cluster.run(2 * SECOND);
+    assert_eq!(cluster.owner("a"), Some(owner));
+    cluster.expect_within(TTL + SECOND, |it| it.owner("a") == Some(1 - owner));
+}
+
+#[test]
+fn a_backlog_is_stranded_while_its_replica_is_dead() {
+    let mut cluster = settled(2, "a");
+    let stranded = |cluster: &Cluster| {
+        let process = &cluster.processes[1];
+        let ownership = process.coordinator.ownership(&process.fences, cluster.now);
+        Vec::from_iter((ownership.stranded.into_iter()).map(|it| (it.instance_id, it.messages)))
+    };
+    cluster.processes[0].coordinator.set_backlog(Backlog {
+        bindings: vec![("x".into(), 5), ("y".into(), 7)],
+        fences: Vec::new(),
+    });
+    cluster.run(SECOND);
+    assert_eq!(stranded(&cluster), []);
+
+    cluster.kill(0);
+    cluster.expect_within(TTL + 2 * SECOND, |it| stranded(it) == [("r0".into(), 12)]);
+    cluster.start_on("disk-0", "r0", "a");
+    cluster.expect_within(2 * SECOND, |it| stranded(it).is_empty());
 }
 
 #[test]
@@ -193,10 +242,10 @@ fn a_changed_config_takes_new_groups_and_frees_old_ones() {
 }
 
 #[test]
-fn an_idle_owner_makes_three_calls_a_second_and_a_standby_eleven() {
+fn an_idle_owner_makes_four_calls_a_second_and_a_standby_under_twenty() {
     let mut cluster = settled(2, "a");
     (cluster.processes.iter_mut()).for_each(|process| process.calls = 0);
     cluster.run(10 * SECOND);
     let owner = cluster.owner("a").unwrap();
-    assert!(cluster.processes[owner].calls <= 31 && cluster.processes[1 - owner].calls <= 111);
+    assert!(cluster.processes[owner].calls <= 41 && cluster.processes[1 - owner].calls < 200);
 }

@@ -133,6 +133,10 @@ impl Lanes {
         self.lanes[binding as usize].switch.diverts(spill)
     }
 
+    pub fn has_queue(&self, binding: u32) -> bool {
+        !self.lanes[binding as usize].queue.is_empty()
+    }
+
     pub fn is_diverted(&self, binding: u32) -> bool {
         self.lanes[binding as usize].switch.is_diverted()
     }

@@ -46,6 +46,8 @@ pub(super) struct Drain {
     /// How many records it has been given, committed or not, and how many it has handed out. Twins do not count.
     pub taken: u64,
     pub handed_out: u64,
+    /// Of a siding: its main line, and how many records that must hand out first.
+    pub behind: Option<(u32, u64)>,
     queue: VecDeque<Part>,
     current: Option<Current>,
     /// The last segment that has been queued, and the last that has been committed.
@@ -71,6 +73,7 @@ impl Drain {
             is_oldest: false,
             taken: 0,
             handed_out: 0,
+            behind: None,
             queue: VecDeque::new(),
             current: None,
             queued_through: None,

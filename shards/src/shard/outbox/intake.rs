@@ -205,7 +205,7 @@ impl Intake {
         let destinations = destinations.map(|(target, address)| Destination {
             target,
             route: &placed.route.id,
-            binding: &pass.topology.target(target).binding.id,
+            binding: &pass.topology.bindings[binding_of(target) as usize].id,
             address,
         });
         let stamp = Stamp {

@@ -121,6 +121,11 @@ impl Outbox {
                 outbox.list(index as u32);
             }
         }
+        for index in outbox.listed.clone() {
+            let binding = outbox.drains[index as usize].binding;
+            let main_line = topology.bindings[binding as usize].main_line;
+            outbox.drains[index as usize].behind = main_line.map(|line| (line, outbox.taken(line)));
+        }
         outbox
     }
 
@@ -225,6 +230,17 @@ impl Outbox {
         drain.is_oldest && drain.handed_out == drain.taken
     }
 
+    /// Whether all that was ever stored for `binding` has been delivered.
+    pub fn is_empty(&mut self, binding: u32) -> bool {
+        self.is_clear(binding) && self.account.usage(binding).0 == 0
+    }
+
+    /// Keeps what `siding` takes from now on behind all that `main_line` has taken so far.
+    pub fn put_behind(&mut self, siding: u32, main_line: u32) {
+        let taken = self.taken(main_line);
+        self.drains[self.own_drains[siding as usize] as usize].behind = Some((main_line, taken));
+    }
+
     /// Whether `binding` has handed out all that is committed.
     pub fn is_caught_up(&self, binding: u32) -> bool {
         !self.own_drain(binding).has_more() && self.has_handed_out(binding, 0)
@@ -261,6 +277,14 @@ impl Outbox {
         exits: &mut Exits,
         pass: Pass<'_>,
     ) {
+        for position in 0..self.listed.len() {
+            let index = self.listed[position] as usize;
+            if (self.drains[index].behind)
+                .is_some_and(|(line, count)| self.has_handed_out(line, count))
+            {
+                self.drains[index].behind = None;
+            }
+        }
         let mut to = Handout {
             shard: self.shard,
             youngest: self.account.quotas().youngest(),
@@ -272,6 +296,7 @@ impl Outbox {
         for &index in &self.listed {
             let drain = &mut self.drains[index as usize];
             let may_send = !self.is_settled
+                && drain.behind.is_none()
                 && !pauses.is_resting(drain.binding)
                 && self.account.is_oldest(drain.binding, drain.age);
             self.held_bytes -= drain.held_bytes;

@@ -69,7 +69,8 @@ impl Outlet {
                 refusal.cause = cause;
             }
             Outcome::AddressRefused(cause) | Outcome::Refused(cause) => {
-                (refusal.cause, refusal.is_conclusive) = (cause, is_redrive || Flaw::HastyBlame.is_planted());
+                (refusal.cause, refusal.is_conclusive) =
+                    (cause, is_redrive || Flaw::HastyBlame.is_planted());
             }
         }
         sink.exits.metrics[target.route as usize].counts.retries += 1;

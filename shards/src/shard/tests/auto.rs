@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shardbridge_core::ports::Outcome;
+use shardbridge_core::envelope::Envelope;
+use shardbridge_core::ports::{Outcome, Receipt};
 
 use super::rig::{Rig, Source, bridge_text};
 use super::{MINUTE, NOW, SECOND, numbers};
@@ -181,6 +182,69 @@ fn a_paused_route_holds_up_no_other_and_resumes_in_order() {
             (rig.wire_of("t").sent.clone(), rig.in_outbox()),
             (numbers(3002), (0, 0))
         );
+    }
+}
+
+/// The route `live` brings what comes from `u` to the binding of `r`.
+fn with_shared_binding(source: Source) -> String {
+    bridge_text(source, "policy: {max_in_flight: 4}")
+        .replace(
+            "routes: [",
+            "routes: [{id: live, receiver_id: other, bindings: [b]}, ",
+        )
+        .replace("receivers: [", "receivers: [{id: other, session_id: u}, ")
+}
+
+#[test]
+fn a_paused_route_rests_beside_a_binding_that_another_goes_on_using() {
+    let mut rig = Rig::of(Arc::default(), 2, &with_shared_binding(Source::Drops));
+    rig.publish(10, 3);
+    rig.run(NOW);
+    rig.set_paused(true);
+    rig.publish(3000, 7);
+    let mut other = Envelope::new("9999");
+    other.set_source("other");
+    rig.wire_of("u").incoming.push_back((other, Receipt(0)));
+    assert_eq!(
+        rig.serve("t", SECOND, accept),
+        [numbers(10), vec![9999]].concat()
+    );
+    assert_eq!(
+        (rig.wire().acknowledged.len(), rig.in_outbox().0),
+        (3010, 3000)
+    );
+
+    rig.set_paused(false);
+    let mut accepted = Vec::new();
+    for _ in 0..1200 {
+        rig.publish(1, 7);
+        accepted.extend(rig.serve("t", Duration::from_millis(10), accept));
+    }
+    accepted.extend(rig.serve("t", 5 * SECOND, accept));
+    assert_eq!(
+        (accepted, rig.in_outbox()),
+        (numbers(4210)[10..].to_vec(), (0, 0))
+    );
+}
+
+#[test]
+fn what_rested_beside_a_binding_keeps_its_place_after_a_restart_with_any_config() {
+    let shared = with_shared_binding(Source::Drops);
+    for text in [&shared, &bridge_text(Source::Drops, "")] {
+        let disk = Arc::<MemoryDisk>::default();
+        let mut rig = Rig::of(disk.clone(), 1, &shared);
+        rig.publish(20, 3);
+        rig.run(NOW);
+        rig.set_paused(true);
+        rig.publish(20, 3);
+        rig.run(NOW);
+        assert_eq!(rig.wire().acknowledged.len(), 40);
+        drop(rig);
+
+        let mut rig = Rig::of(disk, 1, text);
+        rig.published = 40;
+        rig.publish(20, 3);
+        assert_eq!(rig.serve("t", 2 * SECOND, accept), numbers(60));
     }
 }
 

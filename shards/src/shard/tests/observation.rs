@@ -39,7 +39,11 @@ fn a_reload_lets_nothing_past_a_pause() {
             "routes: [{id: first, receiver_id: in, bindings: [b]}, ",
         )
     };
-    let before = second_route(config_text("persistent", "out", ""));
+    let before = second_route(config_text(
+        "persistent",
+        "out",
+        "delivery_mode: direct_hold",
+    ));
     let after = before
         .replace("receivers: [", "receivers: [{id: new, session_id: s}, ")
         .replace(

@@ -86,7 +86,10 @@ impl Broker {
                 .iter()
                 .find(|(filter, _)| matches(&topic, filter))
             {
-                if self.limits.is_some_and(|(_, room)| session.queue.len() - session.sent >= room) {
+                if self
+                    .limits
+                    .is_some_and(|(_, room)| session.queue.len() - session.sent >= room)
+                {
                     return Err(Violation::Dropped(message.id, "as its queue was full"));
                 }
                 session.queue.push_back(Outgoing {

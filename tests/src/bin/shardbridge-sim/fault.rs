@@ -116,7 +116,10 @@ impl World {
                 self.strike_connection(fault, until)
             }
             Fault::Refusal | Fault::TargetRefuses | Fault::HangUp | Fault::FullQueue => {
-                let code = one_of(&mut self.chance, [IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED]);
+                let code = one_of(
+                    &mut self.chance,
+                    [IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED],
+                );
                 let trouble = match fault {
                     Fault::Refusal => Trouble::Every(one_of(&mut self.chance, [2, 7, 53])),
                     Fault::TargetRefuses => Trouble::All(Rebuff::Code(code)),
@@ -124,7 +127,9 @@ impl World {
                     _ => Trouble::FullQueue,
                 };
                 let ports = self.connections.values().map(|connection| connection.port);
-                let ports: Vec<_> = ports.filter(|&port| self.scenario.climate.may_strike(port)).collect();
+                let ports: Vec<_> = ports
+                    .filter(|&port| self.scenario.climate.may_strike(port))
+                    .collect();
                 if let Some(port) = self.chance.choice(ports) {
                     self.note(format_args!("port {port}: {trouble:?} for {span:?}"));
                     self.broker.temper.troubles.insert(port, (trouble, until));
@@ -240,7 +245,9 @@ impl World {
             Fault::Reload if process.engine.is_steady() => {
                 host.tuning
                     .retune(self.oracle.next_edition(), &mut self.chance);
-                for (stream, _) in (self.scenario.wirings.iter().enumerate()).filter(|(_, wiring)| wiring.is_fickle) {
+                for (stream, _) in (self.scenario.wirings.iter().enumerate())
+                    .filter(|(_, wiring)| wiring.is_fickle)
+                {
                     self.oracle.note_strict(stream);
                 }
                 let reloaded =

@@ -63,7 +63,8 @@ impl Queues {
     }
 
     pub fn is_empty(&self) -> bool {
-        (self.state().queues.values()).all(|queue| queue.ready.is_empty() && queue.unacknowledged.is_empty())
+        (self.state().queues.values())
+            .all(|queue| queue.ready.is_empty() && queue.unacknowledged.is_empty())
     }
 
     pub fn take_news(&self) -> Vec<News> {
@@ -71,7 +72,9 @@ impl Queues {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.0
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 }
 
@@ -98,7 +101,9 @@ impl Transport for Queues {
             ordered_acks: false,
             connector: Arc::new(Subscription {
                 queues: self.clone(),
-                stream: receiver.id["in-".len()..].parse().expect("a receiver is named for its stream"),
+                stream: receiver.id["in-".len()..]
+                    .parse()
+                    .expect("a receiver is named for its stream"),
             }),
         });
         plans.collect()
@@ -113,7 +118,12 @@ struct Subscription {
 
 impl Connector for Subscription {
     fn open(&self, setup: LinkSetup) -> Box<dyn Link> {
-        self.queues.state().queues.entry(self.stream).or_default().consumer = Some(setup.waker);
+        self.queues
+            .state()
+            .queues
+            .entry(self.stream)
+            .or_default()
+            .consumer = Some(setup.waker);
         Box::new(Consumer {
             of: self.clone(),
             is_wanted: true,
@@ -156,7 +166,9 @@ impl Link for Consumer {
                 fault: None,
             });
             self.redeliveries += u64::from(deliveries > 0);
-            queue.unacknowledged.insert(message.id, (message, deliveries + 1));
+            queue
+                .unacknowledged
+                .insert(message.id, (message, deliveries + 1));
         }
     }
 
@@ -167,7 +179,8 @@ impl Link for Consumer {
     fn acknowledge(&mut self, receipt: Receipt) {
         let mut state = self.of.queues.state();
         let queue = state.queues.entry(self.of.stream).or_default();
-        let (message, _) = (queue.unacknowledged.remove(&receipt.0)).expect("a receipt comes back once");
+        let (message, _) =
+            (queue.unacknowledged.remove(&receipt.0)).expect("a receipt comes back once");
         state.news.push(News::Acknowledged(message));
         self.has_made_room = true;
     }
@@ -197,7 +210,11 @@ impl Link for Consumer {
     }
 
     fn state(&self) -> LinkState<'_> {
-        if self.is_closed { LinkState::Closed } else { LinkState::Up }
+        if self.is_closed {
+            LinkState::Closed
+        } else {
+            LinkState::Up
+        }
     }
 }
 
@@ -205,7 +222,10 @@ impl Drop for Consumer {
     fn drop(&mut self) {
         let state = &mut *self.of.queues.state();
         let queue = state.queues.entry(self.of.stream).or_default();
-        for (message, deliveries) in std::mem::take(&mut queue.unacknowledged).into_values().rev() {
+        for (message, deliveries) in std::mem::take(&mut queue.unacknowledged)
+            .into_values()
+            .rev()
+        {
             if deliveries < state.delivery_limit {
                 queue.ready.push_front((message, deliveries));
             } else {

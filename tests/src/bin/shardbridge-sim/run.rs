@@ -95,7 +95,9 @@ impl World {
     }
 
     fn plan_bad_target(&mut self) {
-        self.kinds = (0..self.chance.usize(1..4)).map(|_| one_of(&mut self.chance, Fault::OF_TARGETS)).collect();
+        self.kinds = (0..self.chance.usize(1..4))
+            .map(|_| one_of(&mut self.chance, Fault::OF_TARGETS))
+            .collect();
         self.plan_steady_traffic(10);
         for _ in 0..self.chance.u32(2..8) {
             let at = START + FAULTY_TIME.mul_f64(self.chance.f64() * 0.5);
@@ -106,11 +108,20 @@ impl World {
 
     fn plan_siege(&mut self) {
         self.plan_steady_traffic(1);
-        let refusal = one_of(&mut self.chance, [None, Some(NOT_AUTHORIZED), Some(QUOTA_EXCEEDED)]);
+        let refusal = one_of(
+            &mut self.chance,
+            [None, Some(NOT_AUTHORIZED), Some(QUOTA_EXCEEDED)],
+        );
         for port in [TARGET_PORT, TARGET_PORT + 1] {
             let until = START + FAULTY_TIME;
             match refusal {
-                Some(code) => _ = self.broker.temper.troubles.insert(port, (Trouble::All(Rebuff::Code(code)), until)),
+                Some(code) => {
+                    _ = self
+                        .broker
+                        .temper
+                        .troubles
+                        .insert(port, (Trouble::All(Rebuff::Code(code)), until))
+                }
                 None => _ = self.outages.insert(port, until),
             }
         }
@@ -123,18 +134,26 @@ impl World {
     fn plan_steady_traffic(&mut self, count: u32) {
         for step in 5..FAULTY_TIME.as_secs() * 3 {
             for stream in 0..self.scenario.streams.len() {
-                self.plan_chore(START + Duration::from_millis(step * 200), Chore::Publish { stream, count });
+                self.plan_chore(
+                    START + Duration::from_millis(step * 200),
+                    Chore::Publish { stream, count },
+                );
             }
         }
     }
 
     fn check_memory(&mut self) {
         let host = &mut self.hosts[0];
-        if let Some((most, process)) = self.scenario.waiting_max(host.shards).zip(host.process.as_mut())
+        if let Some((most, process)) = self
+            .scenario
+            .waiting_max(host.shards)
+            .zip(host.process.as_mut())
             && let waiting = process.engine.waiting()
             && waiting > most
         {
-            self.judge(Err(Violation::Other(format!("unbounded: {waiting} deliveries wait in memory"))));
+            self.judge(Err(Violation::Other(format!(
+                "unbounded: {waiting} deliveries wait in memory"
+            ))));
         }
     }
 

@@ -100,7 +100,10 @@ impl Tuning {
     pub fn first(climate: Climate, chance: &mut Rng) -> Self {
         let drawn = Self::draw(chance);
         match climate {
-            Climate::Storm => Self { whim: None, ..drawn },
+            Climate::Storm => Self {
+                whim: None,
+                ..drawn
+            },
             _ => Self {
                 receive_maximum: one_of(chance, [20, u16::MAX]),
                 max_in_flight: 25,
@@ -113,7 +116,10 @@ impl Tuning {
 
     fn draw(chance: &mut Rng) -> Self {
         Self {
-            whim: Some((one_of(chance, ["auto", "direct_hold", "shared_outbox"]), one_of(chance, ["pipelined", "strict"]))),
+            whim: Some((
+                one_of(chance, ["auto", "direct_hold", "shared_outbox"]),
+                one_of(chance, ["pipelined", "strict"]),
+            )),
             edition: 0,
             source_keep_alive_s: chance.u16(1..6),
             target_keep_alive_s: chance.u16(1..6),
@@ -150,9 +156,18 @@ impl Tuning {
 impl Scenario {
     pub fn draw(chance: &mut Rng) -> Self {
         use Climate::{BadTarget, Siege, Storm};
-        let climate = one_of(chance, [Storm, Storm, Storm, Storm, Storm, Storm, BadTarget, BadTarget, BadTarget, Siege]);
+        let climate = one_of(
+            chance,
+            [
+                Storm, Storm, Storm, Storm, Storm, Storm, BadTarget, BadTarget, BadTarget, Siege,
+            ],
+        );
         let is_storm = climate == Storm;
-        let hosts = if is_storm { one_of(chance, [1, 1, 1, 2, 2, 3]) } else { 1 };
+        let hosts = if is_storm {
+            one_of(chance, [1, 1, 1, 2, 2, 3])
+        } else {
+            1
+        };
         let (streams, wirings) = (0..one_of(chance, [1, 1, 2, if is_storm { 3 } else { 1 }]))
             .map(|_| {
                 let is_auto = !is_storm || chance.bool();
@@ -166,10 +181,19 @@ impl Scenario {
                     is_ordered: hosts == 1 || !has_outbox,
                     shard_key: one_of(chance, [None, None, Some("header.key"), Some("$.key")]),
                     broken_per_mille: one_of(chance, [0, 5, 40]),
-                    large_bytes_max: if is_storm { one_of(chance, [500, 500, 20_000, 150_000]) } else { 500 },
+                    large_bytes_max: if is_storm {
+                        one_of(chance, [500, 500, 20_000, 150_000])
+                    } else {
+                        500
+                    },
                 };
                 let is_queue = climate == Siege || (hosts == 1 && chance.u8(..4) == 0);
-                let targets = [Target::Common(0), Target::Common(0), Target::Common(1), Target::Source];
+                let targets = [
+                    Target::Common(0),
+                    Target::Common(0),
+                    Target::Common(1),
+                    Target::Source,
+                ];
                 let choices = if is_storm && !is_queue { 0..4 } else { 1..3 };
                 let wiring = Wiring {
                     is_queue,
@@ -207,7 +231,8 @@ impl Scenario {
         let per_lane = 25 + 32 + 64;
         let is_keyed = self.streams.iter().any(|stream| stream.shard_key.is_some());
         let lanes = 2 * self.streams.len() * if is_keyed { shards } else { 1 };
-        (self.climate == Climate::BadTarget && self.memory_budget == "64KiB").then_some(per_lane * lanes as u64)
+        (self.climate == Climate::BadTarget && self.memory_budget == "64KiB")
+            .then_some(per_lane * lanes as u64)
     }
 
     pub fn is_exclusive(&self, stream: usize) -> bool {
@@ -277,11 +302,20 @@ impl Scenario {
                 .map(|topic| json!({"topic": topic, "qos": wiring.source_qos}))
                 .collect();
             if wiring.is_queue {
-                add("receivers", json!({"id": format!("in-{index}"), "transport": "queue"}));
+                add(
+                    "receivers",
+                    json!({"id": format!("in-{index}"), "transport": "queue"}),
+                );
             } else {
                 let port = SOURCE_PORT + index as u16;
-                add("sessions", session(&source, port, (mode, "single"), tuning.source_keep_alive_s));
-                add("receivers", json!({"id": format!("in-{index}"), "session_id": source, "topics": topics}));
+                add(
+                    "sessions",
+                    session(&source, port, (mode, "single"), tuning.source_keep_alive_s),
+                );
+                add(
+                    "receivers",
+                    json!({"id": format!("in-{index}"), "session_id": source, "topics": topics}),
+                );
             }
 
             let senders = wiring.targets.map(|target| {
@@ -298,7 +332,11 @@ impl Scenario {
             });
             let mut parts = stream.config(index, [&senders[0], &senders[1]], tuning.edition);
             if let Some((mode, ordering)) = tuning.whim.filter(|_| wiring.is_fickle) {
-                let mode = if stream.fans_out && mode == "direct_hold" { "auto" } else { mode };
+                let mode = if stream.fans_out && mode == "direct_hold" {
+                    "auto"
+                } else {
+                    mode
+                };
                 parts["routes"][0]["delivery_mode"] = mode.into();
                 parts["routes"][0]["ordering"] = ordering.into();
             }

@@ -24,9 +24,11 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(plant: Option<Plant>) -> Self {
-        let faults = Fault::SCHEDULED
-            .into_iter()
-            .chain([Fault::PartialWrite, Fault::Poison, Fault::ShardCount]);
+        let faults = Fault::SCHEDULED.into_iter().chain([
+            Fault::PartialWrite,
+            Fault::Poison,
+            Fault::ShardCount,
+        ]);
         Self {
             plant,
             fired: faults.map(|fault| (fault, 0)).collect(),

@@ -44,7 +44,8 @@ pub struct Temper {
 
 impl Temper {
     pub fn is_poison(&self, id: u64) -> bool {
-        self.poison.is_some_and(|(every, _)| (id / 10 + 1).is_multiple_of(every))
+        self.poison
+            .is_some_and(|(every, _)| (id / 10 + 1).is_multiple_of(every))
     }
 
     /// How the message is turned down, if it is, and whether that is its own fault.
@@ -52,10 +53,14 @@ impl Temper {
         let trouble = self.troubles.get(&port).filter(|(_, until)| now < *until);
         let room = now.as_nanos() / ROOM_INTERVAL_NS;
         let (fault, rebuff) = match (trouble.map(|(trouble, _)| *trouble), self.poison) {
-            (_, Some((_, rebuff))) if self.is_poison(id) && !self.has_relented => (Fault::Poison, rebuff),
+            (_, Some((_, rebuff))) if self.is_poison(id) && !self.has_relented => {
+                (Fault::Poison, rebuff)
+            }
             (Some(Trouble::All(Rebuff::HangUp)), _) => (Fault::HangUp, Rebuff::HangUp),
             (Some(Trouble::All(rebuff)), _) => (Fault::TargetRefuses, rebuff),
-            (Some(Trouble::FullQueue), _) if std::mem::replace(&mut self.last_room, room) == room => {
+            (Some(Trouble::FullQueue), _)
+                if std::mem::replace(&mut self.last_room, room) == room =>
+            {
                 (Fault::FullQueue, Rebuff::Code(QUOTA_EXCEEDED))
             }
             (Some(Trouble::Every(every)), _) if (id / 10).is_multiple_of(every) => {

@@ -33,7 +33,10 @@ const BROKER_LIMITS: (usize, usize) = (20, 100);
 /// Something that the run does at a set time.
 #[derive(Clone, Copy, Debug)]
 pub enum Chore {
-    Publish { stream: usize, count: u32 },
+    Publish {
+        stream: usize,
+        count: u32,
+    },
     Inject(Fault),
     /// Ends the process, for a new one to start at once.
     Restart,
@@ -82,7 +85,10 @@ impl World {
     pub fn new(seed: u64, plant: Option<Plant>) -> Self {
         let mut chance = Rng::with_seed(seed);
         let scenario = Scenario::draw(&mut chance);
-        let (tuning, leases) = (Tuning::first(scenario.climate, &mut chance), LeaseClient::default());
+        let (tuning, leases) = (
+            Tuning::first(scenario.climate, &mut chance),
+            LeaseClient::default(),
+        );
         let hosts = (0..scenario.hosts).map(|_| {
             let drive = Drive::default();
             drive.state().condition.ignores_sync = plant == Some(Plant::NoFsync);
@@ -104,7 +110,13 @@ impl World {
         broker.receive_maximum = scenario.broker_receive_maximum;
         broker.limits = (scenario.climate == Climate::BadTarget).then_some(BROKER_LIMITS);
         let rebuffs = [IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED].map(Rebuff::Code);
-        let poison = (one_of(&mut chance, [37, 101]), one_of(&mut chance, [rebuffs[0], rebuffs[1], rebuffs[2], Rebuff::HangUp]));
+        let poison = (
+            one_of(&mut chance, [37, 101]),
+            one_of(
+                &mut chance,
+                [rebuffs[0], rebuffs[1], rebuffs[2], Rebuff::HangUp],
+            ),
+        );
         broker.temper.poison = (chance.u8(..4) == 0).then_some(poison);
         broker.expects_no_acks = plant == Some(Plant::AckBeforeCommit);
         tracing::info!("{scenario:?} {tuning:?}, poison {:?}", broker.temper.poison);
@@ -312,7 +324,10 @@ impl World {
         for news in self.scenario.queues.take_news() {
             match news {
                 News::Acknowledged(message) => self.oracle.acknowledged(&message),
-                News::WornOut(message) => self.judge(Err(Violation::Dropped(message.id, "after its last delivery"))),
+                News::WornOut(message) => self.judge(Err(Violation::Dropped(
+                    message.id,
+                    "after its last delivery",
+                ))),
             }
         }
     }
@@ -323,7 +338,10 @@ impl World {
         let Some(&published_at) = self.published_at.get(&id) else {
             return;
         };
-        let (took, is_queue) = (self.now - published_at, self.scenario.wirings[stream].is_queue);
+        let (took, is_queue) = (
+            self.now - published_at,
+            self.scenario.wirings[stream].is_queue,
+        );
         // A queue is paced by a target that is only slow, which is no reason to take its messages to disk.
         let is_exempt = self.scenario.climate.may_strike(port)
             || self.was_paused[stream]
@@ -336,7 +354,8 @@ impl World {
     }
 
     pub fn is_open(&mut self, stream: usize) -> bool {
-        self.is_open[stream] |= self.scenario.wirings[stream].is_queue || self.broker.is_subscribed(&format!("in/{stream}/0"));
+        self.is_open[stream] |= self.scenario.wirings[stream].is_queue
+            || self.broker.is_subscribed(&format!("in/{stream}/0"));
         self.is_open[stream]
     }
 
@@ -351,7 +370,9 @@ impl World {
         let port = connection.port;
         for frame in frames {
             let had_client = self.broker.has_client(id);
-            let received = self.broker.receive((id, port), &frame, &mut self.oracle, self.now);
+            let received = self
+                .broker
+                .receive((id, port), &frame, &mut self.oracle, self.now);
             self.judge(received);
             if had_client && !self.broker.has_client(id) {
                 break;

@@ -89,9 +89,10 @@ pub(super) fn draw(status: &Status, earlier: Earlier<'_>) -> Frame {
         Tone::Warning.when(status.routes[row].state != RouteState::Running)
     });
     let bindings = notable_bindings(status);
-    section(&|out| print_bindings(bindings.iter().copied(), out), &|row| {
-        Tone::Warning.when(bindings[row].1.stall.is_some())
-    });
+    section(
+        &|out| print_bindings(bindings.iter().copied(), out),
+        &|row| Tone::Warning.when(bindings[row].1.stall.is_some()),
+    );
     section(&|out| print_outboxes(status, out), &|row| {
         Tone::Warning.when(status.outboxes[row].orphaned)
     });

@@ -51,15 +51,15 @@ fn every_outcome_is_a_success_a_retry_or_a_dead_letter() {
     for (answer, is_rabbitmq, expected) in [
         (Answer::Accepted(Accepted {}), false, "accepted"),
         (Answer::Released(Released {}), false, "address"),
-        (unexplained(), true, "address"),
+        (unexplained(), true, "full"),
         (unexplained(), false, "attempt"),
         (modified(None), false, "attempt"),
-        (modified(Some(true)), false, "rejected"),
+        (modified(Some(true)), false, "attempt"),
         (rejected(AmqpError::DecodeError.into()), true, "rejected"),
         (
             rejected(AmqpError::ResourceLimitExceeded.into()),
             false,
-            "address",
+            "full",
         ),
         (rejected(AmqpError::InternalError.into()), true, "attempt"),
         (
@@ -76,6 +76,7 @@ fn every_outcome_is_a_success_a_retry_or_a_dead_letter() {
         let meaning = match of_delivery(answer.clone(), "q", peer, &profile) {
             Outcome::Accepted => "accepted",
             Outcome::AddressRefused(_) => "address",
+            Outcome::AddressUnavailable(_) => "full",
             Outcome::Refused(_) => "attempt",
             Outcome::Rejected(reason) => reason.code.name(),
             Outcome::Unavailable { .. } | Outcome::Interrupted => "wait",

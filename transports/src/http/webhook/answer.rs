@@ -29,7 +29,7 @@ pub(super) fn judge(
         404 | 405 | 410 => wrong_url(said("; check `url`")),
         413 | 414 | 431 => rejected(ReasonCode::TooLarge, said("; raise its limit, and redrive")),
         422 => rejected(ReasonCode::Rejected, said("")),
-        429 | 500.. if has_address_in_url => Outcome::AddressUnavailable(said("")),
+        429 | 503 if has_address_in_url => Outcome::AddressUnavailable(said("")),
         code @ (429 | 500..) if matches!(code, 429 | 503) || retry_after.is_some() => {
             Outcome::Unavailable {
                 cause: said(""),

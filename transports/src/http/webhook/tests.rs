@@ -81,7 +81,7 @@ fn statuses_fall_into_their_classes() {
         (&[301, 307, 403, 404, 405, 410], "refused", "address"),
         (&[101, 400, 401, 408, 409, 415, 425], "refused", "refused"),
         (&[429, 503], "busy", "address busy"),
-        (&[500, 502, 504, 521, 999], "refused", "address busy"),
+        (&[500, 502, 504, 521, 999], "refused", "refused"),
         (&[413, 414, 431], "too_large", "too_large"),
         (&[422], "rejected", "rejected"),
     ] {
