@@ -87,6 +87,19 @@ groups:
         annotations:
           summary: "No replica runs session {{ $labels.session }}"
 
+      - alert: ShardbridgeBrokerDrops
+        expr: increase(shardbridge_broker_dropped_messages_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker of {{ $labels.link }} has dropped messages"
+
+      - alert: ShardbridgeBacklogStranded
+        expr: max without (instance) (shardbridge_stranded_messages) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages are stranded on replica {{ $labels.replica }}"
+
       - alert: ShardbridgeShardSaturated
         expr: rate(shardbridge_shard_cpu_seconds_total[5m]) > 0.85
         for: 15m

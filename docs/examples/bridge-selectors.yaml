@@ -22,7 +22,6 @@ routes:
   - id: requests
     receiver_id: in
     bindings: [billing, shipping, reports]
-    delivery_mode: shared_outbox
     dispatch_mode: fan_out
     resolver:
       type: all_matching

@@ -55,7 +55,7 @@ bindings:
   - {id: central-readings, sender_id: readings-uplink, address: "central/{source}"}
 
 routes:
-  # Under `direct_hold` nothing waits on a replica's disk, so any replica may die for good.
+  # Messages wait on a replica's disk only while the central broker lags.
   - {id: orders, receiver_id: orders, bindings: [central-orders]}
   - {id: readings, receiver_id: readings, bindings: [central-readings]}
 

@@ -20,8 +20,7 @@ routes:
   - id: copy
     receiver_id: in
     bindings: [work, audit]
-    # Fan-out needs the outbox, which tracks each copy separately.
-    delivery_mode: shared_outbox
+    # If one target fails, its copies wait in the outbox and the other's go on.
     dispatch_mode: fan_out
     policy: {allow_unfenced: true}
 

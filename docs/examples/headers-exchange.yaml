@@ -17,7 +17,6 @@ routes:
   - id: parcels
     receiver_id: in
     bindings: [archive, express, canada, customs, by-hand]
-    delivery_mode: shared_outbox
     dispatch_mode: fan_out
     resolver:
       type: all_matching

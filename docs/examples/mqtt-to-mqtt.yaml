@@ -47,8 +47,7 @@ bindings:
 routes:
   - id: by-temperature
     receiver_id: sensors
-    # The plant's broker is acknowledged only after the central one has the message.
-    delivery_mode: direct_hold
+    # The plant's broker is acknowledged once the central one has the message, or this host's disk.
     bindings: [alerts, readings]
     resolver:
       type: rules

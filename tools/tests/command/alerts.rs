@@ -60,6 +60,8 @@ fn each_alert_fires_on_its_fault_alone() {
         ("shardbridge_lease_store_up", "1x70", "0x70", "LeaseStoreDown"),
         ("shardbridge_session_has_owner{instance='a'}", "1x70", "0x70", "SessionUnowned"),
         ("shardbridge_session_has_owner{instance='b'}", "0x70", "", ""),
+        ("shardbridge_broker_dropped_messages_total", "5x70", "0x65 1x4", "BrokerDrops"),
+        ("shardbridge_stranded_messages", "0x70", "9x70", "BacklogStranded"),
         ("shardbridge_shard_cpu_seconds_total", "0+30x70", "0+58x70", "ShardSaturated"),
         ("shardbridge_latency_seconds_bucket{stage='commit',le='0.1'}", "0+100x70", "0+50x70", "SlowCommits"),
         ("shardbridge_latency_seconds_bucket{stage='commit',le='1'}", "0+100x70", "", ""),
