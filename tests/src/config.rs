@@ -106,6 +106,14 @@ impl Config {
             .set("routes.main.bindings", json!(["forward", "audit"]))
     }
 
+    /// Gives `main` a second binding that is never selected. As that one is up, a queue is read whatever befalls the first.
+    pub fn with_idle_binding(self) -> Self {
+        self.set("senders.idle.transport", "stdio")
+            .set("bindings.idle.sender_id", "idle")
+            .set("routes.main.bindings", json!(["forward", "idle"]))
+            .set("routes.main.resolver.type", "static")
+    }
+
     /// Makes `out` send on the session `source`, and drops the session `target`.
     pub fn on_one_connection(self) -> Self {
         self.remove("sessions.target")

@@ -1,5 +1,6 @@
 //! A loopback proxy that puts network faults between the router and a server, and records MQTT packets.
 
+use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -9,6 +10,8 @@ use bytes::{Bytes, BytesMut};
 
 use crate::mqtt::{Frame, Kind};
 use crate::wait::poll;
+
+const DROP_COUNT_TOPIC: &[u8] = b"$SYS/broker/publish/messages/dropped";
 
 /// Which way bytes travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +67,8 @@ struct State {
     /// Both sockets of each connection, until it is cut.
     connections: Vec<Option<[TcpStream; 2]>>,
     seen: Vec<Seen>,
+    /// The packet ids with which the router has asked for the broker's count of dropped messages.
+    drop_count_ids: HashSet<u16>,
 }
 
 impl Proxy {
@@ -179,6 +184,21 @@ impl Drop for Proxy {
 }
 
 impl State {
+    /// Records a packet, unless it is about the count of dropped messages, which the router reads at any time.
+    fn record(&mut self, seen: Seen) {
+        let frame = &seen.frame;
+        let names_count =
+            || (frame.bytes().windows(DROP_COUNT_TOPIC.len())).any(|part| part == DROP_COUNT_TOPIC);
+        match frame.kind() {
+            Kind::Publish if names_count() => {}
+            Kind::Subscribe | Kind::Unsubscribe if names_count() => {
+                self.drop_count_ids.insert(frame.packet_id());
+            }
+            Kind::SubAck | Kind::UnsubAck if self.drop_count_ids.contains(&frame.packet_id()) => {}
+            _ => self.seen.push(seen),
+        }
+    }
+
     fn cut(&mut self) {
         for socket in self
             .connections
@@ -271,7 +291,7 @@ impl Shared {
             if flow != Flow::Swallow && flow != Flow::SwallowOnly(frame.kind()) {
                 passed.extend_from_slice(frame.bytes());
             }
-            state.seen.push(Seen {
+            state.record(Seen {
                 connection,
                 direction,
                 frame: frame.head(),

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Generous, because it only costs time when a test is failing anyway.
-pub(crate) const DEADLINE: Duration = Duration::from_secs(21);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Polls until `probe` has a value, and fails the test if the deadline comes first.

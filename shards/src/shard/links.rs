@@ -133,12 +133,12 @@ impl Shard {
     fn report_health(&mut self, index: usize, pass: Pass<'_>) {
         let (placed, reported) = (&pass.topology.links[index], &mut self.reported[index]);
         // While another replica has the session, a stand-in opens once there is something to send.
-        let is_elsewhere = |fence: &Fence| fence.is_decided() && fence.token(pass.now.moment).is_none();
-        let is_usable = self.links[index]
-            .as_ref()
-            .map_or_else(|| placed.fence.as_deref().is_some_and(is_elsewhere), |hosted| {
-                matches!(hosted.link.state(), LinkState::Up | LinkState::Exhausted)
-            });
+        let is_elsewhere =
+            |fence: &Fence| fence.is_decided() && fence.token(pass.now.moment).is_none();
+        let is_usable = self.links[index].as_ref().map_or_else(
+            || placed.fence.as_deref().is_some_and(is_elsewhere),
+            |hosted| matches!(hosted.link.state(), LinkState::Up | LinkState::Exhausted),
+        );
         if is_usable != std::mem::replace(&mut reported.is_usable, is_usable) {
             reported.has_failed = !is_usable && reported.has_been_up;
             reported.unusable_since = Some(pass.now.moment).filter(|_| !is_usable);

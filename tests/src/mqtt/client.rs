@@ -80,6 +80,8 @@ impl Client {
         let size_bytes = PACKET_BYTES_MAX as usize;
         options
             .set_keep_alive(KEEP_ALIVE)
+            // A stock Mosquitto hangs up on more QoS 2 publishes than this, and 3.1.1 has no way to say so.
+            .set_inflight(20)
             .set_max_packet_size(size_bytes, size_bytes);
         let (client, mut connection) = v3::Client::new(options, QUEUE_LENGTH);
         Self::start(Handle::V311(client), move || {

@@ -12,9 +12,10 @@ use crate::rig::assert_in_order_per_key;
 
 #[test]
 fn a_killed_owner_is_replaced_and_nothing_is_lost() {
-    let cluster = Cluster::start();
-    let mut a = cluster.replica("a", SHORT_LEASE).started_as_owner();
-    let standbys = ["b", "c"].map(|name| cluster.replica(name, LONG_LEASE).started());
+    // Until the lease runs out there is no router to read, so the broker must have room.
+    let cluster = Cluster::around(Mosquitto::setup().roomy().start(), Etcd::start());
+    let mut a = cluster.holding_replica("a", SHORT_LEASE).started_as_owner();
+    let standbys = ["b", "c"].map(|name| cluster.holding_replica(name, LONG_LEASE).started());
 
     let count = cluster.under_load(|| {
         a.wait_for_more_sends(100);
@@ -38,7 +39,7 @@ fn a_killed_owner_is_replaced_and_nothing_is_lost() {
 #[test]
 fn a_killed_owner_that_restarts_at_once_is_not_taken_for_a_duplicate() {
     let cluster = Cluster::start();
-    let mut a = cluster.replica("a", SHORT_LEASE).started_as_owner();
+    let mut a = cluster.holding_replica("a", SHORT_LEASE).started_as_owner();
     cluster.pass_through(&a, 0..20);
 
     a.router.kill();
@@ -71,8 +72,8 @@ fn is_as_it_froze(replica: &Replica) -> bool {
 #[test]
 fn a_paused_owner_does_not_take_its_session_back() {
     let mut cluster = Cluster::start();
-    let mut a = cluster.replica("a", SHORT_LEASE).started_as_owner();
-    let mut b = cluster.replica("b", LONG_LEASE).started();
+    let mut a = cluster.holding_replica("a", SHORT_LEASE).started_as_owner();
+    let mut b = cluster.holding_replica("b", LONG_LEASE).started();
     freeze_with_work_waiting(&cluster, &mut a);
     cluster.subscriber.wait_for_numbers(40..60);
 
@@ -99,7 +100,7 @@ on_both_drivers!(a_paused_owner_goes_by_its_own_clock);
 /// No successor closes its connections, and etcd tells it nothing.
 fn a_paused_owner_goes_by_its_own_clock(io: Io) {
     let mut cluster = Cluster::start();
-    let a = cluster.replica("a", SHORT_LEASE);
+    let a = cluster.holding_replica("a", SHORT_LEASE);
     let mut a = a.run_as(|router| router.io(io)).started_as_owner();
     freeze_with_work_waiting(&cluster, &mut a);
     a.cut_off_from_etcd();
@@ -118,8 +119,8 @@ fn a_paused_owner_goes_by_its_own_clock(io: Io) {
 #[test]
 fn an_owner_that_is_cut_off_from_etcd_stops_before_its_lease_ends() {
     let mut cluster = Cluster::start();
-    let a = cluster.replica("a", SHORT_LEASE).started_as_owner();
-    let b = cluster.replica("b", LONG_LEASE).started();
+    let a = cluster.holding_replica("a", SHORT_LEASE).started_as_owner();
+    let b = cluster.holding_replica("b", LONG_LEASE).started();
     cluster.pass_through(&a, 0..20);
 
     // The successor's CONNECT is held up, so that it is not the broker that stops the old owner.
@@ -148,7 +149,9 @@ fn an_owner_that_is_cut_off_from_etcd_stops_before_its_lease_ends() {
 fn a_deposed_owner_starts_no_send_on_a_session_that_is_not_exclusive() {
     let broker = Mosquitto::setup().receive_maximum(5).start();
     let cluster = Cluster::around(broker, Etcd::start());
-    let a = cluster.replica("a", SHORT_LEASE).with_unfenced_target();
+    let a = cluster
+        .holding_replica("a", SHORT_LEASE)
+        .with_unfenced_target();
     let mut a = a.started_as_owner();
     cluster.pass_through(&a, 0..1);
     // Five messages fill the target's window, and the others wait for a place in it.
@@ -172,10 +175,12 @@ fn a_deposed_owner_starts_no_send_on_a_session_that_is_not_exclusive() {
 #[test]
 fn a_deposed_owner_sends_nothing_when_its_target_returns() {
     let cluster = Cluster::start();
-    let a = cluster.replica("a", SHORT_LEASE).with_unfenced_target();
+    let a = cluster
+        .holding_replica("a", SHORT_LEASE)
+        .with_unfenced_target();
     let mut a = a.started_as_owner();
     let b = cluster
-        .replica("b", LONG_LEASE)
+        .holding_replica("b", LONG_LEASE)
         .with_unfenced_target()
         .started();
     a.target
@@ -199,7 +204,9 @@ fn the_owner_keeps_its_lease_when_the_member_that_it_uses_dies() {
     let mut cluster = Cluster::around(Mosquitto::start(), Etcd::setup().members(3).start());
     // A follower, because an election may rightly outlast a short lease.
     let follower = (cluster.etcd.leader() + 1) % 3;
-    let a = cluster.replica("a", SHORT_LEASE).calling_first(follower);
+    let a = cluster
+        .holding_replica("a", SHORT_LEASE)
+        .calling_first(follower);
     let a = a.started_as_owner();
 
     cluster.etcd.kill(follower);
@@ -216,7 +223,11 @@ fn the_owner_keeps_its_lease_when_the_member_that_it_uses_dies() {
 fn sessions_still_move_after_the_leader_of_etcd_dies() {
     let mut cluster = Cluster::around(Mosquitto::start(), Etcd::setup().members(3).start());
     let leader = cluster.etcd.leader();
-    let [a, b] = ["a", "b"].map(|name| cluster.replica(name, LONG_LEASE).calling_first(leader));
+    let [a, b] = ["a", "b"].map(|name| {
+        cluster
+            .holding_replica(name, LONG_LEASE)
+            .calling_first(leader)
+    });
     let (mut a, b) = (a.started_as_owner(), b.started());
 
     cluster.etcd.kill(leader);
@@ -236,7 +247,8 @@ fn nothing_is_consumed_while_all_of_etcd_is_away_and_nothing_is_lost() {
         Mosquitto::start(),
         Etcd::setup().tls().password("router", "s3cret").start(),
     );
-    let [a, b, mut late] = ["a", "b", "late"].map(|name| cluster.replica(name, SHORT_LEASE));
+    let [a, b, mut late] =
+        ["a", "b", "late"].map(|name| cluster.holding_replica(name, SHORT_LEASE));
     let (mut a, mut b) = (a.started_as_owner(), b.started());
     cluster.pass_through(&a, 0..20);
 

@@ -92,6 +92,11 @@ impl Cluster {
         }
     }
 
+    /// One that leaves at the source whatever it has not delivered, so that all of it passes to the next owner.
+    pub fn holding_replica(&self, name: &str, lease_ttl: Duration) -> Replica {
+        self.replica(name, lease_ttl).with(Config::holding)
+    }
+
     pub fn publish(&self, numbers: Range<usize>) {
         self.publisher.publish_all(numbered(numbers, KEYS));
     }

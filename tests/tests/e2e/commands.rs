@@ -77,8 +77,9 @@ fn check_places_a_syntax_error() {
 
 #[test]
 fn check_names_an_unset_variable_and_what_fan_out_needs() {
-    let config =
-        stdio_to_stdio("${SHARDBRIDGE_TEST_UNSET}").set("routes.main.dispatch_mode", "fan_out");
+    let config = stdio_to_stdio("${SHARDBRIDGE_TEST_UNSET}")
+        .holding()
+        .set("routes.main.dispatch_mode", "fan_out");
 
     let finished = Router::new(config).execute(&["check"]);
 

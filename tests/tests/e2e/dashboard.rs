@@ -93,7 +93,7 @@ fn a_link_signs_in_to_live_rates_pauses_and_stalls() {
 #[test]
 fn markup_in_a_dead_letter_stays_text_and_the_letter_is_explained_and_redriven() {
     let target = Webhook::start();
-    target.answer(400);
+    target.answer(422);
     let mut router = Router::new(to_webhook(&target)).with_admin().started();
     let payload = json!({"celsius": 95, "note": MARKUP, "serial": u64::MAX});
     let line = json!({
@@ -145,7 +145,7 @@ fn the_form_signs_in_to_hundreds_of_routes_and_their_dead_letters() {
         });
         config = config.set(&format!("routes.line-{number}"), route);
     }
-    target.answer(400);
+    target.answer(422);
     let mut router = Router::new(config).with_admin().started();
     feed_hot_message(&mut router);
     router.wait_for_dead_letters(300);

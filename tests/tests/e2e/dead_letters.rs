@@ -156,6 +156,7 @@ fn a_refused_fixed_topic_holds_messages_until_it_is_allowed(io: Io) {
     let mut rig = Rig::around(Mosquitto::setup().deny_topics("out/fixed").start());
     let config = rig
         .config()
+        .holding()
         .address("out/fixed")
         .policy("max_replay_attempts", 2);
     let router = Router::new(config).io(io).started();
@@ -195,7 +196,7 @@ fn a_message_over_the_target_s_packet_limit_is_dead_lettered(io: Io) {
 fn a_message_that_expires_while_it_waits_is_dead_lettered(io: Io) {
     let rig = Rig::start();
     rig.target.go_down();
-    let router = Router::new(rig.config()).io(io).started();
+    let router = Router::new(rig.config().holding()).io(io).started();
 
     let lasting = Message::numbered("in/a", 0).expiring_in(1000);
     rig.publisher

@@ -257,7 +257,9 @@ fn a_request_that_waits_too_long_is_told_that_it_may_yet_be_delivered() {
 fn a_full_route_refuses_until_its_target_answers(io: Io) {
     let (port, webhook) = (free_port(), Webhook::start());
     webhook.hold();
-    let config = to_webhook(port, &webhook.url("/")).policy("max_in_flight", 2);
+    let config = to_webhook(port, &webhook.url("/"))
+        .holding()
+        .policy("max_in_flight", 2);
     let (_router, client) = (Router::new(config).io(io).started(), Client::new(port));
     let (mut patient, leaving) = (begin(&client, &numbered(1)), begin(&client, &numbered(2)));
     webhook.wait_for_requests(2);
@@ -283,7 +285,9 @@ fn a_full_route_refuses_until_its_target_answers(io: Io) {
 fn a_used_up_memory_budget_refuses_too() {
     let (port, webhook) = (free_port(), Webhook::start());
     webhook.hold();
-    let config = to_webhook(port, &webhook.url("/")).set("bridge.memory_budget", "64KiB");
+    let config = to_webhook(port, &webhook.url("/"))
+        .holding()
+        .set("bridge.memory_budget", "64KiB");
     let (_router, client) = (Router::new(config).started(), Client::new(port));
     let mut large = begin(
         &client,
@@ -326,7 +330,9 @@ fn a_stop_refuses_new_requests_and_answers_those_in_hand(io: Io) {
 fn a_stop_that_runs_out_of_time_accepts_nothing() {
     let (port, webhook) = (free_port(), Webhook::start());
     webhook.hold();
-    let config = to_webhook(port, &webhook.url("/")).set("bridge.shutdown_timeout", "3s");
+    let config = to_webhook(port, &webhook.url("/"))
+        .holding()
+        .set("bridge.shutdown_timeout", "3s");
     let mut router = Router::new(config).started();
     let mut held = begin(&Client::new(port), &numbered(1));
     webhook.wait_for_requests(1);
@@ -365,7 +371,9 @@ fn concurrent_clients_get_every_message_through_a_small_window(io: Io) {
         }
     });
 
-    let lines = delivered(&mut router);
+    let lines = wait_for("what went through the outbox", || {
+        Some(delivered(&mut router)).filter(|lines| lines.len() >= CLIENTS * EACH)
+    });
     let mut numbers: Vec<_> = lines
         .iter()
         .map(|line| line["payload"].as_u64().unwrap() as usize)

@@ -48,7 +48,7 @@ fn subscribed(broker: &ScriptedBroker) -> ScriptedConnection {
 
 fn target_acks_out_of_order_leave_in_source_order(io: Io) {
     let rig = Rig::start();
-    let (_router, mut target) = with_scripted_target(io, rig.config());
+    let (_router, mut target) = with_scripted_target(io, rig.config().holding());
     rig.publisher.publish_all(numbered(0..10, 5));
     let mut held = Vec::from_iter((0..10).map(|_| target.expect_publish()));
     held.sort_by_key(|(_, message)| message.number());
@@ -152,16 +152,14 @@ fn packets_may_arrive_a_byte_at_a_time(io: Io) {
 }
 
 fn malformed_packets_cost_only_the_connection(io: Io) {
-    let packets: [&[u8]; 3] = [
+    let packets: [&[u8]; 2] = [
         // A length of five bytes.
         &[0x32, 0xff, 0xff, 0xff, 0xff, 0x7f],
         // A topic longer than its packet.
         &[0x32, 4, 0xff, 0xff, b'i', b'n'],
-        // Properties longer than their packet.
-        &[0x32, 9, 0, 4, b'i', b'n', b'/', b'a', 0, 1, 0x7f],
     ];
     let rig = Rig::start();
-    let (_router, broker) = with_scripted_source(io, rig.config());
+    let (router, broker) = with_scripted_source(io, rig.config());
 
     for packet in packets {
         let mut source = subscribed(&broker);
@@ -170,8 +168,11 @@ fn malformed_packets_cost_only_the_connection(io: Io) {
     }
 
     let mut source = subscribed(&broker);
-    source.publish(1, Message::numbered("in/a", 0));
+    // Properties longer than their packet. This has an id to acknowledge, so it need not come for ever.
+    source.send(&[0x32, 9, 0, 4, b'i', b'n', b'/', b'a', 0, 1, 0x7f]);
+    source.publish(2, Message::numbered("in/a", 0));
     assert_eq!(numbers(&rig.subscriber.wait_for_messages(1)), [0]);
+    assert_reason(&router.wait_for_dead_letters(1)[0], "malformed", "PUBLISH");
 }
 
 fn a_silent_broker_is_left_after_its_own_keep_alive(io: Io) {

@@ -43,7 +43,7 @@ fn the_source_is_acknowledged_while_the_target_is_down(io: Io) {
 
 #[test]
 fn nothing_is_deleted_while_a_link_swallows_it() {
-    let rig = Rig::start();
+    let rig = Rig::roomy();
     let config = rig
         .config()
         .through_outbox()
@@ -157,7 +157,10 @@ fn a_refused_fixed_topic_keeps_its_backlog_until_it_is_allowed() {
 #[test]
 fn strict_ordering_drains_one_message_per_key_at_a_time() {
     let rig = Rig::start();
-    let config = rig.config().through_outbox();
+    let config = rig
+        .config()
+        .through_outbox()
+        .set("routes.main.shard_key", "source");
     let _router = Router::new(config.set("routes.main.ordering", "strict")).started();
     rig.target.wait_for_frames(ToClient, Kind::ConnAck, 1);
     rig.target.set_flow(ToClient, Flow::Stall);

@@ -61,7 +61,7 @@ fn sigkill_at_random_moments_loses_and_alters_nothing(io: Io) {
 
 #[test]
 fn a_clean_stop_causes_no_duplicates() {
-    let rig = Rig::start();
+    let rig = Rig::roomy();
     let config = rig.config().through_outbox().policy("max_in_flight", 50);
     let mut router = Router::new(config.set("bridge.shutdown_timeout", "10m")).started();
     rig.build_backlog(TRAFFIC.messages(0..3000));

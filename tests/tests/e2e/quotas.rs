@@ -130,13 +130,18 @@ fn refused_messages_stay_in_the_outbox_while_the_dead_letter_queue_is_full() {
     let config = rig
         .config()
         .through_outbox()
-        .address("out/secret/{source[1]}")
+        .address("out/{source[1:]}")
         .policy("max_replay_attempts", 1)
         .set("stores.dlq.options.max_bytes", "10KiB");
     let mut router = Router::new(config).started();
 
-    rig.publisher.publish_all(thirty_large_messages());
-    rig.wait_for_source_acks(30);
+    let secret = |message: Message| Message {
+        topic: message.topic.replace("in/", "in/secret/"),
+        ..message
+    };
+    let mixed = thirty_large_messages().flat_map(|message| [secret(message.clone()), message]);
+    rig.publisher.publish_all(mixed);
+    rig.wait_for_source_acks(60);
     router.process().wait_for_log("dead-letter queue is full");
     router.kill();
     router.start();

@@ -76,6 +76,8 @@ fn a_restart_loses_none_of_fifty_unacknowledged_and_declarations_come_back() {
     let target = Proxy::mqtt(mosquitto.port());
     let config = rig
         .config_to_mqtt(&target.url(), "out")
+        .holding()
+        .with_idle_binding()
         .policy("send_timeout", "5m");
     let mut holder = Router::new(config).started();
     let _declarer = Router::new(declaring(rig.config(), "transient", "regions")).started();

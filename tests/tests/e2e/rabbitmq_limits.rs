@@ -16,7 +16,7 @@ fn a_prefetch_beyond_the_memory_budget_waits_on_disk_and_keeps_its_connection() 
     let rig = Rig::shared();
     let target = Proxy::tcp(RabbitMq::shared().port());
     target.go_down();
-    let config = (rig.config())
+    let config = (rig.config().holding().with_idle_binding())
         .set("bridge.memory_budget", "1MiB")
         .session("source", "heartbeat", 3)
         .session("target", "broker_url", url_of(target.port()));
@@ -126,7 +126,7 @@ fn assert_headers_exchange_returns_only_the_unmatched(rig: &Rig) {
         .sender("exchange_type", "headers")
         .policy("max_replay_attempts", 2);
     rig.client.publish_all((0..60).map(|number| {
-        let region = if number % 6 == 5 { "us" } else { "eu" };
+        let region = if number % 6 == 4 { "us" } else { "eu" };
         (rig.message(0)
             .header("region", region)
             .header("gobridge.subject", "s"))

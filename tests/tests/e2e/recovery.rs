@@ -29,8 +29,10 @@ fn sigkill_with_a_stalled_target_loses_nothing_at_qos_2(io: Io) {
 }
 
 fn sigkill_with_a_stalled_target(io: Io, qos: u8) {
-    let rig = Rig::start();
-    let mut router = Router::new(rig.config().qos(qos, qos)).io(io).started();
+    let rig = Rig::roomy();
+    let mut router = Router::new(rig.config().holding().qos(qos, qos))
+        .io(io)
+        .started();
     let publish = |numbers| {
         rig.publisher
             .publish_all(numbered(numbers, 8).map(|message| message.at_qos(qos)))
@@ -115,7 +117,7 @@ fn a_target_that_restarts_gets_what_waited(io: Io) {
 }
 
 fn cut_connections_lose_nothing_and_keep_order(io: Io) {
-    let rig = Rig::start();
+    let rig = Rig::roomy();
     let router = Router::new(rig.config()).io(io).shards(4).started();
     let faults = [
         (&rig.target, ToServer),
@@ -150,6 +152,7 @@ fn a_target_that_is_down_uses_up_no_attempts(io: Io) {
     rig.target.go_down();
     let config = rig
         .config()
+        .holding()
         .policy("max_replay_attempts", 1)
         .policy("send_timeout", "200ms");
     let router = Router::new(config).io(io).started();

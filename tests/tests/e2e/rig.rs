@@ -23,6 +23,11 @@ impl Rig {
         Self::around(Mosquitto::start())
     }
 
+    /// For a test that needs more in flight or queued than a stock Mosquitto allows.
+    pub fn roomy() -> Self {
+        Self::around(Mosquitto::setup().roomy().start())
+    }
+
     pub fn around(broker: Mosquitto) -> Self {
         Self {
             publisher: broker.client(),

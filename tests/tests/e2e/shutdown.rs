@@ -24,6 +24,7 @@ fn with_messages_in_flight(
 ) -> Router {
     let config = rig
         .config()
+        .holding()
         .set("bridge.shutdown_timeout", shutdown_timeout)
         .policy("send_timeout", "10m");
     let router = Router::new(config).io(io).started();
@@ -70,7 +71,7 @@ fn sigterm_drains_what_is_in_flight(io: Io) {
 }
 
 fn sigterm_under_load_loses_nothing(io: Io) {
-    let rig = Rig::start();
+    let rig = Rig::roomy();
     let mut router = Router::new(rig.config().set("bridge.shutdown_timeout", "10m"))
         .io(io)
         .started();

@@ -164,7 +164,9 @@ fn a_held_message_that_sqs_hands_out_again_is_routed_once() {
     let config = route(
         Some(source.options_via(relay.port())),
         Some(target.options_via(outage.port())),
-    );
+    )
+    .holding()
+    .with_idle_binding();
     let mut router =
         Router::new(config.set("receivers.in.options.visibility_timeout", 1)).started();
 

@@ -193,11 +193,16 @@ fn entries_of_one_batch_end_each_in_their_own_way() {
         route(None, Some(queue.options_via(relay.port()))).policy("max_replay_attempts", 2),
     );
 
-    let bodies = ["first", "invalid", "flaky", "hopeless", "throttled", "last"];
-    feed(
-        &mut router,
-        bodies.map(|body| json!({"payload_text": body})),
-    );
+    // Two runs, as a target that has just relented is not believed when it refuses.
+    for bodies in [
+        ["first", "flaky", "throttled"],
+        ["invalid", "hopeless", "last"],
+    ] {
+        feed(
+            &mut router,
+            bodies.map(|body| json!({"payload_text": body})),
+        );
+    }
 
     assert_eq!(
         sorted_bodies(queue.received()),

@@ -156,7 +156,7 @@ impl Blame {
                 None => Past::Clean,
             };
             trial.members -= usize::from(past != Past::Clean);
-            let is_earlier = |other| court.held[other].send_number < send_number;
+            let is_earlier = |other| court.held[other].send_in_question() < send_number;
             let (earlier, was_probe) = trial.note_success(index, past, now, is_earlier);
             if std::mem::take(&mut trial.is_logged) {
                 let (route, binding) = names(&court.held[index], court.pass);
@@ -165,6 +165,7 @@ impl Blame {
             let mut singled_out = Vec::new();
             for &(sequence, other) in &earlier {
                 let record = record_of(&mut court.held[other]);
+                record.doubted_send = None;
                 // The oldest was taken at last, so the target is back, and the rest follow in order.
                 if !was_probe {
                     record.gather(trial.accepted() - 1, earlier.len());
@@ -175,8 +176,10 @@ impl Blame {
                     trial.park(sequence, other);
                 }
             }
+            // One jitter for all keeps them in their order.
+            let jitter = self.chance.f64();
             for other in singled_out {
-                self.strike(other, None, court);
+                self.strike(other, None, jitter, court);
             }
             self.advance(scope, court);
         }
@@ -230,7 +233,8 @@ impl Blame {
             trial.wait_until(now + wait);
         }
         if is_struck {
-            self.strike(index, asked, court);
+            let jitter = self.chance.f64();
+            self.strike(index, asked, jitter, court);
             self.end_probe(index, scope, court);
         }
         is_struck
@@ -239,7 +243,10 @@ impl Blame {
     /// Keeps a refused delivery until there is evidence, or a round of probes.
     pub fn doubt(&mut self, index: u32, court: &mut Court<'_>) {
         let (held, now) = (&mut court.held[index], court.pass.now.moment);
-        let scope = record_of(held).scope;
+        let send = held.send_in_question();
+        let record = record_of(held);
+        record.doubted_send = Some(send);
+        let scope = record.scope;
         self.trial(scope).doubt(held.sequence, index, now);
         self.end_probe(index, scope, court);
     }
@@ -307,7 +314,7 @@ impl Blame {
     }
 
     /// Charges a refusal to the message, unless the target is erratic, and sets the time of its next attempt.
-    fn strike(&mut self, index: u32, asked: Option<Duration>, court: &mut Court<'_>) {
+    fn strike(&mut self, index: u32, asked: Option<Duration>, jitter: f64, court: &mut Court<'_>) {
         let held = &mut court.held[index];
         let (policy, is_aside) = (
             &court.pass.route_of(&held.delivery).policy,
@@ -315,15 +322,17 @@ impl Blame {
         );
         let record = record_of(held);
         let is_erratic = self.trial(record.scope).is_erratic();
-        record.was_singled_out = true;
+        record.doubted_send = None;
+        // Once may be chance, as when an outage ends between two sends.
+        let is_repeat = std::mem::replace(&mut record.was_singled_out, true);
         record.attempts = if is_erratic { 0 } else { record.attempts + 1 };
-        if record.attempts >= policy.max_replay_attempts {
+        if is_repeat && record.attempts >= policy.max_replay_attempts {
             return self.rulings.push((index, Ruling::Convict));
         }
         // With no room to wait aside, it would keep the good messages out of the window.
         let backoff = match (is_erratic, is_aside) {
-            (true, _) => policy.backoff.delay(record.refusals, self.chance.f64()),
-            (false, true) => policy.backoff.delay(record.attempts, self.chance.f64()),
+            (true, _) => policy.backoff.delay(record.refusals, jitter),
+            (false, true) => policy.backoff.delay(record.attempts, jitter),
             (false, false) => Duration::ZERO,
         };
         let due = court.pass.now.moment + backoff.max(asked.unwrap_or_default());
@@ -400,6 +409,7 @@ impl Record {
             refused_at: Moment::default(),
             refusals: 0,
             attempts: 0,
+            doubted_send: None,
             was_singled_out: false,
             evidence: None,
         }

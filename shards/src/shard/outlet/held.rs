@@ -29,6 +29,13 @@ impl Held {
     pub fn is_with_link(&self) -> bool {
         self.timeout != Moment::NEVER
     }
+
+    /// The success of any send after this one speaks against it.
+    pub fn send_in_question(&self) -> u64 {
+        (self.record.as_ref())
+            .and_then(|record| record.doubted_send)
+            .unwrap_or(self.send_number)
+    }
 }
 
 /// Which of the trials in its way have let a delivery through.
@@ -59,6 +66,9 @@ pub(super) struct Record {
     /// How often it was refused, and how many of those times it was to blame.
     pub refusals: u32,
     pub attempts: u32,
+    /// The send that has been in doubt since no success followed it. Probes do not move it, or a target that is
+    /// quicker to refuse than to accept would never give evidence.
+    pub doubted_send: Option<u64>,
     /// Whether it was ever refused just as another was accepted.
     pub was_singled_out: bool,
     pub evidence: Option<Evidence>,

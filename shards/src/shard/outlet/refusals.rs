@@ -25,7 +25,7 @@ impl Outlet {
             is_of_address: false,
             retry_after: None,
             is_conclusive: false,
-            is_passed: sink.lanes.is_passed(held.seat, held.send_number),
+            is_passed: sink.lanes.is_passed(held.seat, held.send_in_question()),
         };
         let is_redrive = matches!(held.delivery.message.origin.waiter, Waiter::Redrive { .. });
         match outcome {

@@ -91,11 +91,11 @@ fn lasting_refusals_are_dead_lettered() {
     let mut entries = router.wait_for_dead_letters(4);
     entries.sort_by_key(|entry| entry["message"]["headers"]["number"].as_u64());
     assert_reason(&entries[0], "rejected", "amqp:decode-error");
-    assert_reason(&entries[1], "rejected", "undeliverable");
+    assert_reason(&entries[1], "refused", "undeliverable");
     assert_reason(&entries[2], "refused", "modified");
     assert_reason(&entries[3], "refused", "rejected");
     let offers = [1, 2, 3, 4].map(|number| target.offers_of(number));
-    assert_eq!(offers, [1, 1, ATTEMPTS, ATTEMPTS]);
+    assert_eq!(offers, [1, ATTEMPTS, ATTEMPTS, ATTEMPTS]);
     assert_eq!(target.accepted(), [0, 5]);
 }
 

@@ -27,6 +27,8 @@ pub fn config() -> Config {
             "id": "main",
             "receiver_id": "in",
             "bindings": ["forward"],
+            // Here the source's acknowledgement shows what the sender has reported.
+            "delivery_mode": "direct_hold",
             "policy": {"max_replay_attempts": 2, "backoff": {"initial": "10ms", "max": "20ms"}},
         }],
     }))

@@ -71,10 +71,13 @@ fn restarts_use_up_no_receive_of_an_sqs_queue_while_the_target_is_down() {
 fn a_missing_queue_returns_none_of_its_neighbour_s_messages_and_is_read_once_it_exists() {
     let (rig, missing) = (quorum_rig(), unique_name("missing"));
     rig.publish(0..50);
-    let config = (rig.config().remove("receivers.in.options")).set(
-        "receivers.in.topics",
-        json!([{"topic": rig.source}, {"topic": missing}]),
-    );
+    let quorum = json!({"subscription": {"queue_arguments": {"x-queue-type": "quorum", "x-delivery-limit": 1}}});
+    let config = (rig.config())
+        .set("receivers.in.options.receiver.queue_name", missing.as_str())
+        .set(
+            "receivers.in.topics",
+            json!([{"topic": rig.source, "options": quorum}]),
+        );
     let mut router = Router::new(config);
     router.spawn();
     let subscriber = rig.client.subscribe(&rig.target);

@@ -1,6 +1,7 @@
 //! The webhook sender.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -200,11 +201,11 @@ fn a_refusal_of_one_message_costs_only_that_message() {
         .set("senders.out.options.append_address", true)
         .policy("max_replay_attempts", 3);
 
-    let router = run(config, from_sources(&["400", "413", "500", "404", "201"]));
+    let router = run(config, from_sources(&["422", "413", "500", "404", "201"]));
 
     let entries = router.wait_for_dead_letters(4);
     for (status, code, attempts) in [
-        ("400", "rejected", 1),
+        ("422", "rejected", 1),
         ("413", "too_large", 1),
         ("500", "refused", 3),
         ("404", "refused", 3),
@@ -245,7 +246,7 @@ fn a_message_on_which_the_server_hangs_up_stops_no_other() {
     assert_reason(
         &router.wait_for_dead_letters(1)[0],
         "refused",
-        "hangs up on this message",
+        "hangs up on the request",
     );
     let posts = server
         .accepted()
@@ -269,17 +270,21 @@ fn faults_of_the_server_hold_messages_in_order_and_no_redirect_is_followed() {
         (Response::HANG_UP, "no answer"),
     ] {
         let server = Webhook::start();
-        server.answer_with(move |_| Some(fault.clone()));
+        let answer = fault.clone();
+        server.answer_with(move |_| Some(answer.clone()));
         let config = posting_to(&server.url("/hunter2")).policy("max_replay_attempts", 1);
         let mut router = start(config, numbered(30, 3));
         router.process().wait_for_log(logged);
 
-        server.answer_with(|request| {
-            Some(Response::new(if request.method == "POST" {
-                200
-            } else {
-                503
-            }))
+        // An outage that ends between two sends lets the second overtake, so this one ends at a probe.
+        let probes = AtomicUsize::new(0);
+        server.answer_with(move |request| {
+            let is_probe = usize::from(request.text() == "0");
+            let is_over = probes.fetch_add(is_probe, SeqCst) + is_probe >= 3;
+            Some(match request.method.as_str() {
+                "POST" if is_over => Response::new(200),
+                _ => fault.clone(),
+            })
         });
 
         finish(&mut router);

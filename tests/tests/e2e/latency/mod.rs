@@ -51,7 +51,8 @@ fn read_hgrm(text: &str) -> Value {
 fn an_independent_reader_finds_the_same_counts_and_percentiles_in_every_export() {
     const OUTAGE: Duration = Duration::from_millis(1200);
     let rig = Rig::start();
-    let mut router = Router::new(rig.config().through_outbox()).with_admin();
+    let config = rig.config().through_outbox();
+    let mut router = Router::new(config.set("routes.main.shard_key", "source")).with_admin();
     let log_file = router.directory().join("run.hlog");
     let mut command = router.run_command();
     command.arg("--hdr-log").arg(&log_file);

@@ -42,7 +42,12 @@ fn lost_locks_and_throttled_renewals_do_not_end_the_renewal_of_the_rest() {
     let (bus, webhook) = (ServiceBus::start(), Webhook::start());
     let queue = bus.queue_with("in", locked_for(LOCK_S));
     webhook.hold();
-    let mut router = Router::new(queue_to_webhook(&bus, &webhook)).started();
+    let mut router = Router::new(
+        queue_to_webhook(&bus, &webhook)
+            .holding()
+            .with_idle_binding(),
+    )
+    .started();
     numbers(3)
         .into_iter()
         .for_each(|number| queue.put_data(number));
@@ -88,7 +93,12 @@ fn renewals_go_on_after_their_links_were_detached() {
     let queue = bus.queue_with("in", locked_for(LOCK_S));
     queue.put_data("held");
     webhook.hold();
-    let _router = Router::new(queue_to_webhook(&bus, &webhook)).started();
+    let _router = Router::new(
+        queue_to_webhook(&bus, &webhook)
+            .holding()
+            .with_idle_binding(),
+    )
+    .started();
     wait_until("it is renewed", || queue.messages()[0].renewals > 0);
 
     bus.detach_links();

@@ -104,7 +104,11 @@ fn the_session_id_is_the_group_or_the_default() {
     sessions.sort();
     assert_eq!(sessions, ["customer-17", "other"]);
 
-    let entry = send(config, &lines).wait_for_dead_letters(1).remove(0);
+    // It takes a later success to blame the message.
+    let [grouped, bare] = lines;
+    let entry = send(config, &[bare, grouped])
+        .wait_for_dead_letters(1)
+        .remove(0);
     assert!(entry.to_string().contains("no SessionId"), "{entry}");
     assert_eq!(queue.messages().len(), 3);
 }
