@@ -124,8 +124,11 @@ fn a_sink_that_is_unavailable_now_and_then_gets_everything_in_order() {
     pending
         .into_iter()
         .for_each(|pending| pending.wait().unwrap());
-    assert!(seen.lock().unwrap().iter().copied().eq(0..2000));
+    crate::support::wait_for("the last", || {
+        (seen.lock().unwrap().len() >= 2000).then_some(())
+    });
     assert_eq!(router.stop().dead_lettered, 0);
+    assert_eq!(*seen.lock().unwrap(), Vec::from_iter(0..2000));
 }
 
 #[test]

@@ -46,7 +46,8 @@ fn counts_are_summed_over_the_shards() {
         "id": "orders", "received": 1202, "delivered": 1200, "filtered": 0, "dead_lettered": 2,
         "retries": 0, "abandoned": 0, "copies": 0, "resumed": 0, "in_flight": 0,
         "state": "running", "stall": null,
-        "bindings": [{"id": "regional", "delivered": 1200, "waiting": 0, "stall": null}],
+        "bindings": [{"id": "regional", "delivered": 1200, "waiting": 0, "path": "direct", "backlog": 0,
+            "refused": 0, "left_at_source": false, "stall": null}],
         "filtered_by_reason": {}, "dead_lettered_by_reason": {"template_error": 2},
     });
     for (key, value) in expected.as_object().unwrap() {

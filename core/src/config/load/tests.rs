@@ -503,10 +503,15 @@ fn routes_are_coupled_only_by_a_held_target_that_they_do_not_share() {
         &[],
     );
     expect(
-        &yaml.replace("[archive]", "[archive, pager]").replace(
-            "rules: [",
-            "rules: [{binding_id: pager, headers: {page: null}}, ",
-        ),
+        &yaml
+            .replace(
+                "[archive]",
+                "[archive, pager]\n    delivery_mode: direct_hold",
+            )
+            .replace(
+                "rules: [",
+                "rules: [{binding_id: pager, headers: {page: null}}, ",
+            ),
         &[],
     );
     expect(

@@ -115,7 +115,7 @@ impl Blame {
             };
             let level = clearance_of(scope);
             if held.clearance >= level {
-                if !trial.has_parked_before(held.sequence) {
+                if !trial.recalls(held.sequence) {
                     continue;
                 }
                 trial.refund();
@@ -207,6 +207,7 @@ impl Blame {
             .trials
             .entry(scope)
             .or_insert_with(|| Trial::new(backoff, now));
+        let is_first = trial.members == 0;
         trial.members += usize::from(held.record.is_none());
         trial.cause.clone_from(&refusal.cause);
         let was_retry = std::mem::replace(&mut held.clearance, Clearance::None) == Clearance::Retry;
@@ -231,6 +232,8 @@ impl Blame {
         let is_struck = is_proven || is_passed || refusal.is_conclusive;
         if let Some(wait) = asked.filter(|_| !is_proven) {
             trial.wait_until(now + wait);
+        } else if is_first && refusal.is_for_room && !is_struck {
+            trial.hesitate();
         }
         if is_struck {
             let jitter = self.chance.f64();

@@ -54,6 +54,8 @@ pub(super) struct Trial {
     credits: Option<u32>,
     probe: Option<Probe>,
     skips_probe: bool,
+    /// Whether the flow has stopped for one probe only.
+    is_hesitating: bool,
     rounds: u32,
     /// When the wait for the next round began, and the jitter of that wait.
     waits_from: (Moment, f64),
@@ -78,6 +80,7 @@ impl Trial {
             credits: None,
             probe: None,
             skips_probe: false,
+            is_hesitating: false,
             rounds: 0,
             waits_from: (now, 0.0),
             backoff,
@@ -114,8 +117,10 @@ impl Trial {
         self.parked.is_empty() && !self.is_stale(now) && self.take_credit(now)
     }
 
-    pub fn has_parked_before(&self, sequence: u64) -> bool {
-        (self.parked.first_key_value()).is_some_and(|(first, _)| *first < sequence)
+    /// Whether a message that was let through earlier must wait after all.
+    pub fn recalls(&self, sequence: u64) -> bool {
+        self.is_hesitating
+            || (self.parked.first_key_value()).is_some_and(|(first, _)| *first < sequence)
     }
 
     /// Keeps a message until [`next_parked`](Self::next_parked) gives it.
@@ -151,6 +156,11 @@ impl Trial {
         }
     }
 
+    /// Stops the flow until the refused message has been tried once more, so that a moment without room keeps the order.
+    pub fn hesitate(&mut self) {
+        (self.credits, self.is_hesitating) = (Some(0), true);
+    }
+
     pub fn wait_until(&mut self, moment: Moment) {
         self.not_before = self.not_before.max(moment);
         self.credits = Some(0);
@@ -165,6 +175,7 @@ impl Trial {
         is_earlier: impl Fn(u32) -> bool,
     ) -> (Vec<(u64, u32)>, bool) {
         self.accepted += 1;
+        self.is_hesitating = false;
         (
             self.streak,
             self.rounds,
@@ -240,6 +251,9 @@ impl Trial {
             self.skips_probe = true;
             return None;
         }
+        if std::mem::take(&mut self.is_hesitating) && self.streak < STREAK {
+            self.credits = None;
+        }
         if !self.parked.is_empty() {
             let [first, most] = ROUND_MESSAGES;
             let count = (first << self.rounds.saturating_sub(1).min(16)).min(most);
@@ -271,6 +285,7 @@ impl Trial {
 
     fn take_credit(&mut self, now: Moment) -> bool {
         let is_free = now >= self.not_before
+            && !self.is_hesitating
             && self.credits != Some(0)
             && self.probe.is_none_or(|probe| now >= probe.awaited_until);
         if is_free {

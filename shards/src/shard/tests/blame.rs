@@ -186,6 +186,17 @@ fn a_target_with_little_room_costs_no_dead_letter_and_few_refusals() {
 }
 
 #[test]
+fn a_moment_without_room_keeps_the_order() {
+    let mut rig = Rig::bridge(Source::Drops, "");
+    rig.publish(1, 1);
+    rig.run(NOW);
+    rig.answer_on("t", |_| no_room(None));
+    rig.run(NOW);
+    rig.publish(5, 1);
+    assert_eq!(rig.serve("t", SECOND, |_| Outcome::Accepted), numbers(6));
+}
+
+#[test]
 fn a_full_queue_waits_for_room_while_other_addresses_go_on() {
     let mut rig = Rig::bridge(Source::Drops, "");
     let target = refuse_if(

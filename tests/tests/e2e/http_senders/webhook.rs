@@ -267,7 +267,7 @@ fn faults_of_the_server_hold_messages_in_order_and_no_redirect_is_followed() {
         (Response::new(404), "answered 404"),
         (Response::new(503), "answered 503"),
         (redirect, "redirects are not followed"),
-        (Response::HANG_UP, "no answer"),
+        (Response::HANG_UP, "hangs up"),
     ] {
         let server = Webhook::start();
         let answer = fault.clone();
