@@ -203,9 +203,16 @@ impl EngineHandle {
 
     fn stopped(&self, snapshot: Snapshot) -> Stopped {
         let links = snapshot.shards.iter().flat_map(|shard| &shard.links);
+        let in_outbox = self.in_outbox();
+        // A delivery can outlast the lease, and so the window, of its source.
+        let undelivered: u64 = links.clone().map(|link| link.undelivered).sum();
+        let unsettled = match links.map(|link| link.unacknowledged).sum() {
+            0 => undelivered.saturating_sub(in_outbox),
+            unacknowledged => unacknowledged,
+        };
         Stopped {
-            in_outbox: self.in_outbox(),
-            unsettled: links.map(|link| link.unacknowledged).sum(),
+            in_outbox,
+            unsettled,
             snapshot,
         }
     }

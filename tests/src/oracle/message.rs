@@ -84,6 +84,11 @@ impl Message {
         str::from_utf8(digits).ok()?.parse().ok()
     }
 
+    /// The id of the message whose payload starts near the start of `packet`.
+    pub fn id_within(packet: &[u8]) -> Option<u64> {
+        (0..packet.len().min(256)).find_map(|start| Self::id_in(&packet[start..]))
+    }
+
     /// Its MQTT topic or routing key: `in/STREAM/KEY`.
     pub fn source(&self) -> String {
         format!("in/{}/{}", self.stream, self.key)

@@ -11,7 +11,7 @@ mod stream;
 mod tests;
 mod violation;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use message::{Binding, Kind, Message};
 pub use stream::Stream;
@@ -59,6 +59,8 @@ pub struct Oracle {
     open: u64,
     /// The latest first delivery for each stream, key and binding.
     latest: BTreeMap<(usize, u32, Binding), u64>,
+    /// The deliveries that had been refused when a router ended.
+    unburied: BTreeSet<(u64, Binding)>,
     /// The deliveries to each stream's binding, and their count when a message was first refused there.
     accepted: BTreeMap<(usize, Binding), u64>,
     first_refusals: BTreeMap<(u64, Binding), u64>,
@@ -85,6 +87,7 @@ impl Oracle {
             streams,
             open: 0,
             latest: BTreeMap::new(),
+            unburied: BTreeSet::new(),
             accepted: BTreeMap::new(),
             first_refusals: BTreeMap::new(),
             suspicions: BTreeMap::new(),
@@ -183,8 +186,9 @@ impl Oracle {
             .or_default();
         *latest = message.id.max(*latest);
         let overtaker = *latest;
-        let may_be_overtaken =
-            !stream.is_ordered || (before.has(Marks::REFUSED) && !stream.is_strict);
+        let may_be_overtaken = !stream.is_ordered
+            || (before.has(Marks::REFUSED)
+                && (!stream.is_strict || self.unburied.contains(&(message.id, binding))));
         if overtaker > message.id && !may_be_overtaken {
             // The source may repeat a dead letter whose acknowledgement it missed.
             self.suspect(
@@ -211,6 +215,29 @@ impl Oracle {
         let (message, binding) = self.check_send(address, headers, payload)?;
         self.note_refusal(&message, binding, is_bad);
         Ok(())
+    }
+
+    /// A connection has ended with this as its last message. A router cannot tell that from a target which hangs
+    /// up over it.
+    pub fn cut_off(&mut self, id: u64) {
+        let (stream, number) = Self::place(id);
+        // Its id may have been cut short.
+        if self
+            .marks
+            .get(stream)
+            .is_some_and(|marks| number < marks.len())
+        {
+            let message = Message::of(id, &self.streams[stream]);
+            for &binding in self.streams[stream].bindings_of(message.kind) {
+                self.note_refusal(&message, binding, false);
+            }
+        }
+    }
+
+    /// A router has ended. A strict message that is refused is given up only once a later one has been accepted,
+    /// so an end between that and its dead letter brings it back.
+    pub fn router_ended(&mut self) {
+        self.unburied.extend(self.first_refusals.keys());
     }
 
     fn note_refusal(&mut self, message: &Message, binding: Binding, is_bad: bool) {

@@ -110,7 +110,10 @@ pub struct Outbound {
     unanswered: usize,
     /// The PUBCOMPs to come before anything may be sent.
     unswept: usize,
+    /// The highest id that the broker may hold half-finished.
+    last_unreleased: u16,
     hunt: PoisonHunt,
+    is_connected: bool,
     /// Whether the broker has accepted a message on this connection.
     has_progressed: bool,
     fields_adapted: u64,
@@ -131,7 +134,9 @@ impl Outbound {
             qos2: Lane::new(QOS2_IDS),
             unanswered: 0,
             unswept: 0,
+            last_unreleased: *QOS2_IDS.end(),
             hunt: PoisonHunt::default(),
+            is_connected: false,
             has_progressed: false,
             fields_adapted: 0,
             warned_of_qos: false,
@@ -139,7 +144,12 @@ impl Outbound {
         }
     }
 
-    pub fn connected(&mut self, terms: &Terms, output: &mut Output) {
+    /// `is_resumed` says that the session is that of the last connection.
+    pub fn connected(&mut self, terms: &Terms, is_resumed: bool, output: &mut Output) {
+        if !is_resumed {
+            self.last_unreleased = *QOS2_IDS.end();
+        }
+        self.is_connected = true;
         (self.terms, self.has_progressed) = (*terms, false);
         self.terms.receive_maximum = terms.receive_maximum.min(self.send_maximum);
         self.sweep(output);
@@ -155,9 +165,9 @@ impl Outbound {
     /// Releases the ids that an earlier connection may have left half-finished.
     fn sweep(&mut self, output: &mut Output) {
         if self.terms.session_present && self.sends_qos2 && self.terms.qos_max == Qos::Two {
-            QOS2_IDS
+            (1..=self.last_unreleased)
                 .for_each(|packet_id| output.put_control(control::ack(kind::PUBREL, packet_id)));
-            self.unswept = QOS2_IDS.len();
+            self.unswept = self.last_unreleased.into();
         }
     }
 
@@ -303,6 +313,9 @@ impl Outbound {
     /// Ends every flight. The socket had the output up to `written`. Returns whether the broker may
     /// have seen one of them.
     pub fn disconnected(&mut self, loss: &Loss, written: u64, outcomes: &mut Outcomes) -> bool {
+        if std::mem::take(&mut self.is_connected) && self.sends_qos2 && self.unswept == 0 {
+            self.last_unreleased = (self.qos2.start + self.qos2.flights.len()) as u16;
+        }
         let unwritten = self.unwritten.drain(..).map(|(flight, _)| flight);
         let mut flights: Vec<_> = unwritten
             .chain(self.qos1.drain())

@@ -41,6 +41,8 @@ pub(super) struct Refusal {
 #[derive(Clone, Copy)]
 pub(super) enum Ruling {
     Send,
+    /// It is sent behind all that waits. Ahead of them, retries that each end a connection would keep the rest out.
+    SendLast,
     /// It waits by itself while others go on.
     Linger,
     /// It has used up its attempts.
@@ -170,7 +172,7 @@ impl Blame {
                 if !was_probe {
                     record.gather(trial.accepted() - 1, earlier.len());
                 }
-                if !was_probe && sent_at - record.refused_at <= FRESH {
+                if !was_probe && !record.is_charged && sent_at - record.refused_at <= FRESH {
                     singled_out.push(other);
                 } else {
                     trial.park(sequence, other);
@@ -216,7 +218,7 @@ impl Blame {
             .get_or_insert_with(|| Box::new(Record::new(scope)));
         (record.cause, record.is_for_room, record.refused_at) =
             (refusal.cause, refusal.is_for_room, now);
-        record.refusals = record.refusals.saturating_add(1);
+        (record.refusals, record.is_charged) = (record.refusals.saturating_add(1), false);
 
         let is_passed = refusal.is_passed && scope.address.is_none();
         if is_passed {
@@ -289,7 +291,8 @@ impl Blame {
             if self.trial(scope).is_tripped(now) {
                 self.doubt(index, court);
             } else {
-                self.send_out_of_turn(index, court);
+                court.held[index].clearance = Clearance::Retry;
+                self.rulings.push((index, Ruling::SendLast));
             }
         }
         while let Some(&(due, scope)) = self.timers.first()
@@ -325,7 +328,7 @@ impl Blame {
         );
         let record = record_of(held);
         let is_erratic = self.trial(record.scope).is_erratic();
-        record.doubted_send = None;
+        (record.doubted_send, record.is_charged) = (None, true);
         // Once may be chance, as when an outage ends between two sends.
         let is_repeat = std::mem::replace(&mut record.was_singled_out, true);
         record.attempts = if is_erratic { 0 } else { record.attempts + 1 };
@@ -412,6 +415,7 @@ impl Record {
             refused_at: Moment::default(),
             refusals: 0,
             attempts: 0,
+            is_charged: false,
             doubted_send: None,
             was_singled_out: false,
             evidence: None,

@@ -66,6 +66,8 @@ pub(super) struct Record {
     /// How often it was refused, and how many of those times it was to blame.
     pub refusals: u32,
     pub attempts: u32,
+    /// Whether the latest refusal has used up an attempt.
+    pub is_charged: bool,
     /// The send that has been in doubt since no success followed it. Probes do not move it, or a target that is
     /// quicker to refuse than to accept would never give evidence.
     pub doubted_send: Option<u64>,

@@ -204,6 +204,14 @@ impl Outlet {
                         self.queue.push_back(index);
                         self.disordered = true;
                     }
+                    Ruling::SendLast => {
+                        // A strict line is stored in the order of its sequences.
+                        if self.held[index].strict_key.is_none() {
+                            self.next_sequence += 1;
+                            self.held[index].sequence = self.next_sequence;
+                        }
+                        self.queue.push_back(index);
+                    }
                     Ruling::Linger => self.set_aside(index, Spill::WhenBlocking, sink),
                     Ruling::Convict => {
                         let record = self.held[index].record.as_ref();

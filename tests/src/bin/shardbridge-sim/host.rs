@@ -162,6 +162,7 @@ impl World {
     pub fn end_process(&mut self, index: usize, process: Option<Process>, loses_power: bool) {
         self.hosts[index].drive.end_process();
         drop(process);
+        self.oracle.router_ended();
         for connection in self.connections.values_mut() {
             if connection
                 .socket

@@ -8,6 +8,7 @@ use shardbridge_core::ports::{Io, ScratchFile, SocketId};
 use shardbridge_core::time::Now;
 use shardbridge_shards::Fence;
 use shardbridge_tests::mqtt::{Frame, Kind};
+use shardbridge_tests::oracle::Message;
 
 use crate::fault::Fault;
 use crate::network::{Connection, End, Socket};
@@ -76,6 +77,7 @@ impl Io for Machine<'_> {
             shard: self.shard,
             fenced,
             partial: BytesMut::new(),
+            last_message: None,
             awaits_read: false,
             awaits_write: false,
         };
@@ -160,6 +162,8 @@ impl Io for Machine<'_> {
         let acknowledges = frames
             .iter()
             .any(|frame| matches!(frame.kind(), Kind::PubAck | Kind::PubRec));
+        let started = frames.iter().map(Frame::bytes).chain([&socket.partial[..]]);
+        socket.last_message = (started.rev().find_map(Message::id_within)).or(socket.last_message);
         let fenced = socket.fenced.filter(|_| acknowledges);
         if world.plant == Some(Plant::Reorder)
             && frames.iter().all(|frame| frame.kind() == Kind::Publish)
@@ -179,11 +183,12 @@ impl Io for Machine<'_> {
 
     fn close(&mut self, id: SocketId) {
         let world = &mut *self.world;
-        world
-            .connections
-            .get_mut(&id.0)
-            .expect("the socket is open")
-            .close_socket(world.now, &mut world.chance);
+        let connection = (world.connections.get_mut(&id.0)).expect("the socket is open");
+        let last_message = (connection.socket.as_ref()).and_then(|socket| socket.last_message);
+        connection.close_socket(world.now, &mut world.chance);
+        if let Some(id) = last_message {
+            world.oracle.cut_off(id);
+        }
     }
 
     fn scratch_file(&mut self) -> io::Result<Arc<dyn ScratchFile>> {

@@ -101,6 +101,8 @@ pub struct Socket {
     pub fenced: Option<(usize, u64)>,
     /// What has been written of the next packet.
     pub partial: BytesMut,
+    /// The id of the last message of which the start has been written.
+    pub last_message: Option<u64>,
     /// Whether a call would have blocked, which alone earns the shard a turn.
     pub awaits_read: bool,
     pub awaits_write: bool,

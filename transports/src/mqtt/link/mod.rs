@@ -180,7 +180,7 @@ impl MqttLink {
             .connected(asked_s > 0 && expiry_s > 0, is_resumed, must_keep_up);
         let is_watched = is_mosquitto && self.inbound.is_receiving();
         self.drops.connected(self.dialer.broker(), is_watched, now);
-        self.outbound.connected(terms, &mut self.output);
+        self.outbound.connected(terms, is_resumed, &mut self.output);
     }
 
     /// Runs the timers of a connection that stands.
