@@ -1,6 +1,6 @@
 //! Loopback ports that stay reserved while a server restarts.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, TcpStream, UdpSocket};
 use std::sync::Mutex;
 
 /// Below Linux's ephemeral range, so that no outgoing connection takes a port whose server is down.
@@ -16,7 +16,8 @@ pub fn free_port() -> u16 {
         let Ok(reservation) = UdpSocket::bind(address) else {
             continue;
         };
-        if TcpListener::bind(address).is_ok() {
+        // A listener would live on in any child that is being forked just now.
+        if TcpStream::connect(address).is_err() {
             RESERVATIONS.lock().unwrap().push(reservation);
             return port;
         }

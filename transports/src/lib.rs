@@ -15,6 +15,7 @@ mod etcd;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod mqtt;
+mod net;
 mod poison;
 mod scratch;
 #[cfg(feature = "servicebus")]
@@ -23,7 +24,6 @@ mod site;
 #[cfg(feature = "sqs")]
 pub mod sqs;
 pub mod stdio;
-mod tls;
 
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ pub fn built_in() -> Vec<Arc<dyn Transport>> {
         Arc::new(amqp10::Amqp10),
         #[cfg(feature = "http")]
         Arc::new(http::Http),
-        Arc::new(mqtt::Mqtt),
+        Arc::new(mqtt::Mqtt::default()),
         #[cfg(feature = "servicebus")]
         Arc::new(servicebus::ServiceBus),
         #[cfg(feature = "sqs")]

@@ -9,6 +9,9 @@ use crate::time::Now;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SocketId(pub usize);
 
+/// Blocks until it has a connection, which does not block.
+pub type Dial = Box<dyn FnOnce() -> io::Result<std::net::TcpStream> + Send>;
+
 /// The machine, as a shard sees it. No call blocks on the network.
 ///
 /// A call that fails with [`io::ErrorKind::WouldBlock`] earns the shard a turn when it is worth
@@ -22,8 +25,9 @@ pub trait Io {
         std::time::Duration::ZERO
     }
 
-    /// Starts a TCP connection. Reads and writes would block until it stands, and fail if it cannot.
-    fn connect(&mut self, host: &str, port: u16) -> SocketId;
+    /// Starts a TCP connection, which a real machine makes by `dial`. Reads and writes would block until it
+    /// stands, and fail if it cannot.
+    fn connect(&mut self, host: &str, port: u16, dial: Dial) -> SocketId;
 
     /// Reads into `buffer`; 0 means that the peer closed.
     fn read(&mut self, socket: SocketId, buffer: &mut [u8]) -> io::Result<usize>;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// The version of [`LedgerPage`] as it is stored.
 const FORMAT: u64 = 1;
+const POSITIONS: &str = "positions of receiver ";
 
 /// Whose entries they are.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,6 +22,19 @@ pub struct LedgerKey {
 }
 
 impl LedgerKey {
+    /// The key of a receiver's positions in logs that their broker keeps none for.
+    pub fn of_positions(session: &str, receiver: &str) -> Self {
+        Self {
+            session: session.into(),
+            identity: format!("{POSITIONS}{receiver}"),
+        }
+    }
+
+    /// Whether its entries are positions, and not something that was set up at a broker.
+    pub fn is_of_positions(&self) -> bool {
+        self.identity.starts_with(POSITIONS)
+    }
+
     /// The key as one name, which no other key has.
     pub fn name(&self) -> String {
         let escape = |part: &str| part.replace('%', "%25").replace('/', "%2F");
@@ -55,6 +69,11 @@ pub trait Account: Send {
 
     /// Strikes out a leftover. If that is lost, the entry is reported as a leftover again.
     fn forget(&mut self, entry: &str);
+
+    /// Whether an earlier link had recorded entries. It is known once what is wanted is recorded.
+    fn was_in_use(&self) -> bool {
+        false
+    }
 
     /// The news since the last call. It takes no lock when there is none.
     fn poll(&mut self) -> Option<Standing>;

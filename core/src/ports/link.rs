@@ -13,6 +13,9 @@ use crate::time::{Moment, Now};
 /// The header in which direct sends from an exclusive session carry their fencing token.
 pub const FENCE_HEADER: &str = "x-bridge.fence";
 
+/// The header of the loop marker.
+pub const LOOP_HEADER: &str = "x-bridge.via";
+
 /// A link's own name for a received message. It comes back in [`Link::acknowledge`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Receipt(pub u64);

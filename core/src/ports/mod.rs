@@ -12,12 +12,12 @@ pub(crate) mod pattern;
 pub mod places;
 mod transport;
 
-pub use io::{Io, ScratchFile, ScratchRange, SocketId};
+pub use io::{Dial, Io, ScratchFile, ScratchRange, SocketId};
 pub use link::{
-    Arrival, FENCE_HEADER, Fault, Link, LinkState, Offer, Outcome, Outgoing, Receipt, Room, Ticket,
-    Turn,
+    Arrival, FENCE_HEADER, Fault, LOOP_HEADER, Link, LinkState, Offer, Outcome, Outgoing, Receipt,
+    Room, Ticket, Turn,
 };
 pub use transport::{
     AddressStyle, Connector, Endpoint, Endpoints, LinkPlan, LinkSetup, ReceiverPlan, Sender,
-    SenderPlan, Session, SessionMode, Transport, TransportKeys,
+    SenderPlan, Session, SessionMode, SourceUse, Transport, TransportKeys,
 };

@@ -12,6 +12,10 @@ pub struct Site {
     pub name: String,
     /// The id of the session, if there is one.
     pub session: Option<String>,
+    /// Whether another network may have another broker of this name.
+    pub is_local: bool,
+    /// What tells this reader from those of other deployments, and is the same for its replicas.
+    pub reader: String,
     /// Why headers cannot pass, and the fix, if they cannot.
     pub marker_gap: Option<String>,
 }

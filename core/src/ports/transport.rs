@@ -156,6 +156,11 @@ pub trait Sender: Any + Send + Sync {
         false
     }
 
+    /// Whether its target retains the messages that their source retains.
+    fn mirrors_retained(&self) -> bool {
+        false
+    }
+
     /// Which broker it writes to, if it has one. Without one, none of its copies is taken for a loop.
     fn writes(&self) -> Option<&Writes> {
         None
@@ -176,9 +181,20 @@ pub enum AddressStyle {
     Plain,
     /// An MQTT topic, which values from a message must not reshape.
     MqttTopic {
-        /// Whether a level may be empty.
+        /// Whether a value may leave a level empty.
         allow_empty_levels: bool,
     },
+    /// The routing key of a topic exchange, whose levels dots part.
+    RoutingKey,
+}
+
+/// What the routes make of a link's messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SourceUse {
+    /// Whether a target keeps a copy of what the source retains.
+    pub mirrors_retained: bool,
+    /// Whether a route may be waiting for what the link's own session sends.
+    pub needs_own_messages: bool,
 }
 
 /// Opens a link, on the thread of its shard.
@@ -201,6 +217,11 @@ pub trait Connector: Any + Send + Sync {
     /// The same link with [`holdings`](Self::holdings), if it lacks them only by default. The engine
     /// opens that one where the broker may still have some, as this one would discard them.
     fn lasting(&self) -> Option<Arc<dyn Connector>> {
+        None
+    }
+
+    /// The same link, fitted to what its routes do, if that makes a difference.
+    fn fitted_to(&self, _usage: SourceUse) -> Option<Arc<dyn Connector>> {
         None
     }
 

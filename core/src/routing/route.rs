@@ -248,9 +248,14 @@ impl Route {
         let mut result = self.process_and_resolve(envelope, workspace, trace.as_deref_mut());
         if minds_loops && result.is_ok() {
             let (marker, dispatches) = (&mut workspace.marker, &mut workspace.dispatches);
-            result = (self
-                .guard
-                .leave(envelope, marker, dispatches, &self.bindings, trace))
+            result = (self.guard.leave(
+                envelope,
+                received.as_ref(),
+                marker,
+                dispatches,
+                &self.bindings,
+                trace,
+            ))
             .map(|count| workspace.looped_copies = count)
             .map_err(Failure::from);
         }

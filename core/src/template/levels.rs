@@ -31,6 +31,12 @@ impl Levels {
         Ok(Self::Range(start, end))
     }
 
+    /// Whether these are all from some level on, and `source` ends just before that.
+    pub fn starts_just_behind(self, source: &[u8], separator: u8) -> bool {
+        let count = memchr::memchr_iter(separator, source).count() + 1;
+        matches!(self, Self::Range(start, i32::MAX) if usize::try_from(start) == Ok(count))
+    }
+
     /// These levels of `source`, unless it has none of them. A range may reach beyond either end.
     pub fn of(self, source: &[u8], separator: u8) -> Option<&[u8]> {
         let separators = || memchr::memchr_iter(separator, source);

@@ -1,9 +1,9 @@
 //! Address templates: parsed at load, and filled in one pass for each message.
 
 mod levels;
-mod mqtt;
 mod outline;
 mod parse;
+mod shape;
 mod writer;
 
 use smallvec::SmallVec;
@@ -110,20 +110,19 @@ impl Template {
 
     fn checked(self) -> Result<Self, String> {
         let tail_bytes: usize = self.placeholders.iter().map(|it| it.tail.len()).sum();
-        // No value is empty.
         if self.head.len() + self.placeholders.len() + tail_bytes > ADDRESS_BYTES_MAX {
             return Err(format!(
                 "it is longer than the limit of {ADDRESS_BYTES_MAX} bytes; shorten it"
             ));
         }
-        if let AddressStyle::MqttTopic { allow_empty_levels } = self.style {
-            // No value is empty, so any letter can stand for one.
+        if let AddressStyle::MqttTopic { .. } = self.style {
+            // Any letter can stand for a value.
             let tails = self
                 .placeholders
                 .iter()
                 .map(|placeholder| placeholder.tail.as_str());
             let pieces: Vec<_> = [self.head.as_str()].into_iter().chain(tails).collect();
-            mqtt::check_outline(&pieces.join("x"), allow_empty_levels)?;
+            shape::check_outline(&pieces.join("x"))?;
         }
         Ok(self)
     }
@@ -148,14 +147,13 @@ impl Placeholder {
         let mut digits = Digits::default();
         let mut text = text_of(value, &mut digits).ok_or("is null, but needs a value")?;
         if let Some(levels) = self.levels {
-            text = levels.of(text, separator).ok_or_else(|| {
-                format!(
-                    "is missing: the source {} has too few levels",
-                    excerpt(text)
-                )
-            })?;
+            let Some(picked) = levels.of(text, separator) else {
+                return self.append_no_levels(levels, text, style, separator, out);
+            };
+            text = picked;
         }
-        if text.is_empty() {
+        // A topic's own empty level is as good as any other.
+        if text.is_empty() && (self.levels.is_none() || style == AddressStyle::Plain) {
             return Err("is empty, but needs a value".into());
         }
         if out.written().len() + text.len() + self.tail.len() > ADDRESS_BYTES_MAX {
@@ -163,13 +161,68 @@ impl Placeholder {
                 "makes the address longer than {ADDRESS_BYTES_MAX} bytes"
             ));
         }
-        if let AddressStyle::MqttTopic { allow_empty_levels } = style {
-            mqtt::check_value(self, text, out.written(), allow_empty_levels)
-                .map_err(|cause| format!("is {}, which {cause}", excerpt(text)))?;
-        }
-        out.append(text);
+        let appended = match style {
+            AddressStyle::MqttTopic { allow_empty_levels } => {
+                shape::check_value(self, text, out.written(), allow_empty_levels)
+                    .map(|()| out.append(text))
+            }
+            AddressStyle::RoutingKey => shape::append_to_key(self, text, separator, out),
+            AddressStyle::Plain => {
+                out.append(text);
+                Ok(())
+            }
+        };
+        appended.map_err(|cause| format!("is {}, which {cause}", excerpt(text)))?;
         out.append(self.tail.as_bytes());
         Ok(())
+    }
+
+    /// `a/#` also brings `a`, so the rest of a source may be no level at all. Then it takes a separator with it.
+    #[cold]
+    fn append_no_levels(
+        &self,
+        levels: Levels,
+        source: &[u8],
+        style: AddressStyle,
+        separator: u8,
+        out: &mut Writer<'_>,
+    ) -> Result<(), String> {
+        let own = match style {
+            AddressStyle::MqttTopic { .. } => Some(b'/'),
+            AddressStyle::RoutingKey => Some(b'.'),
+            AddressStyle::Plain => None,
+        };
+        let (own, tail) = (
+            own.filter(|_| levels.starts_just_behind(source, separator)),
+            self.tail.as_bytes(),
+        );
+        match (out.written().last().copied(), tail.first().copied()) {
+            (last @ Some(_), next) if last == own && (next.is_none() || next == own) => {
+                out.pop();
+                out.append(tail);
+            }
+            (None, next @ Some(_)) if next == own => out.append(&tail[1..]),
+            _ => {
+                return Err(format!(
+                    "is missing: the source {} has too few levels",
+                    excerpt(source)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn reads_source(&self) -> bool {
+        matches!(self.field, Field::Source | Field::MqttTopic)
+    }
+
+    /// Whether its value starts where the source does.
+    fn starts_with_source(&self) -> bool {
+        self.reads_source()
+            && matches!(
+                self.levels,
+                None | Some(Levels::One(0) | Levels::Range(0, _))
+            )
     }
 
     fn absence(&self, json: &Document<'_>) -> &'static str {

@@ -2,7 +2,6 @@
 
 use super::levels::Levels;
 use super::{Placeholder, Template};
-use crate::matching::Field;
 use crate::ports::AddressStyle;
 use crate::ports::pattern::{Pattern, Piece};
 
@@ -22,8 +21,23 @@ impl Template {
         for placeholder in &self.placeholders {
             let is_one_level =
                 matches!(self.style, AddressStyle::MqttTopic { .. }) && !placeholder.spans_levels;
-            match placeholder.levels {
-                Some(levels) => outline.0.extend(pick(levels, &sources.0, separator)?),
+            let is_reshaped = self.style == AddressStyle::RoutingKey && separator != b'.';
+            match placeholder
+                .levels
+                .map(|levels| (levels, pick(levels, &sources.0, separator)))
+            {
+                // It may take a separator with it, on either side.
+                Some((Levels::Range(_, i32::MAX), None)) if self.style != AddressStyle::Plain => {
+                    outline.0.pop();
+                    if placeholder.ends_level && placeholder.tail.is_empty() {
+                        continue;
+                    }
+                    outline.0.push(Piece::Any);
+                    break;
+                }
+                Some((_, None)) => return None,
+                _ if is_reshaped => outline.0.push(Piece::Any),
+                Some((_, Some(picked))) => outline.0.extend(picked),
                 None if placeholder.reads_source() => outline.0.extend(&sources.0),
                 None if is_one_level => outline.0.push(Piece::Level(b'/')),
                 None => outline.0.push(Piece::Any),
@@ -36,12 +50,6 @@ impl Template {
             }
         }
         Some(outline)
-    }
-}
-
-impl Placeholder {
-    fn reads_source(&self) -> bool {
-        matches!(self.field, Field::Source | Field::MqttTopic)
     }
 }
 

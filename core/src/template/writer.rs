@@ -31,6 +31,11 @@ impl<'a> Writer<'a> {
         }
         self.length = end;
     }
+
+    /// Takes back the last byte.
+    pub fn pop(&mut self) {
+        self.length -= 1;
+    }
 }
 
 #[cold]

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,15 +10,12 @@ use std::time::{Duration, SystemTime};
 
 use crossbeam_channel::{Receiver, TryRecvError};
 use rustix::time::{ClockId, DynamicClockId, clock_gettime, clock_gettime_dynamic};
-use shardbridge_core::ports::{Io, ScratchFile, SocketId};
+use shardbridge_core::ports::{Dial, Io, ScratchFile, SocketId};
 use shardbridge_core::time::{Moment, Now};
 use slab::Slab;
 
 use super::Reactor;
 use crate::doorbell::Doorbell;
-
-/// For each address of a host.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a turn reads of one socket, for each shard that shares the work. A turn that took a source's whole
 /// window would leave its peers idle while it works, and would then wait for them.
@@ -140,19 +137,15 @@ impl Io for Machine<'_> {
             .unwrap_or_default()
     }
 
-    fn connect(&mut self, host: &str, port: u16) -> SocketId {
+    fn connect(&mut self, _: &str, _: u16, dial: Dial) -> SocketId {
         // The system's resolver blocks, so each attempt gets a thread.
         let (result, attempt) = crossbeam_channel::bounded(1);
-        let (host, doorbell, thread_result) = (
-            host.to_owned(),
-            self.surroundings.doorbell.clone(),
-            result.clone(),
-        );
+        let (doorbell, thread_result) = (self.surroundings.doorbell.clone(), result.clone());
         let spawned = std::thread::Builder::new()
             .name("connect".into())
             .spawn(move || {
                 // The link may have abandoned the attempt.
-                let _ = thread_result.send(connect(&host, port));
+                let _ = thread_result.send(dial());
                 doorbell.ring();
             });
         if let Err(error) = spawned {
@@ -200,21 +193,6 @@ impl Io for Machine<'_> {
             &self.surroundings.scratch_dir,
         )?)))
     }
-}
-
-fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
-    let mut failure = io::Error::new(ErrorKind::NotFound, "the host has no address");
-    for address in (host.trim_matches(['[', ']']), port).to_socket_addrs()? {
-        match TcpStream::connect_timeout(&address, CONNECT_TIMEOUT) {
-            Ok(stream) => {
-                stream.set_nodelay(true)?;
-                stream.set_nonblocking(true)?;
-                return Ok(stream);
-            }
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
 }
 
 struct Scratch(File);

@@ -32,6 +32,8 @@ struct State {
     /// What the link knows, or will at its next poll.
     standing: Option<Standing>,
     is_closed: bool,
+    /// Whether the page had entries when it was first read.
+    was_in_use: Option<bool>,
 }
 
 impl Slip {
@@ -96,6 +98,9 @@ impl Slip {
     ) -> Result<(BTreeSet<String>, Succession), LedgerError> {
         for _ in 0..ATTEMPTS_MAX {
             let (stored, number) = book.read(&self.key)?;
+            lock(&self.state)
+                .was_in_use
+                .get_or_insert(!stored.is_empty());
             // Whoever wrote since may be the session's next owner, and have subscribed again.
             let follows = number == asked.edition;
             let mut entries = if follows {
@@ -165,6 +170,10 @@ impl Account for OpenAccount {
                 state.forgotten.extend(leftovers.take(entry));
             }
         });
+    }
+
+    fn was_in_use(&self) -> bool {
+        lock(&self.slip.state).was_in_use == Some(true)
     }
 
     fn poll(&mut self) -> Option<Standing> {

@@ -182,7 +182,7 @@ fn a_chain_of_routes_works_with_the_marker_and_without() {
         assert_eq!(topics(&received), ["d/1"]);
         let places = received[0]
             .header_value(VIA)
-            .map(|via| via.split(',').count());
+            .map(|via| via.matches(',').count());
         assert_eq!(places, loop_guard.then_some(3));
     }
 }

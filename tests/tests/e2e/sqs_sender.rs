@@ -148,13 +148,11 @@ fn each_message_chooses_its_queue_and_a_bad_choice_stops_no_other() {
     );
 
     for (queue, first) in [(&plain, 0), (&fifo, 1)] {
-        assert!(
-            queue
-                .received()
-                .iter()
-                .map(Message::number)
-                .eq((first..50).step_by(2))
-        );
+        let mut numbers = Vec::from_iter(queue.received().iter().map(Message::number));
+        if queue.name() == plain.name() {
+            numbers.sort_unstable();
+        }
+        assert!(numbers.into_iter().eq((first..50).step_by(2)));
         let lookups = relay.calls("GetQueueUrl");
         assert_eq!(
             lookups

@@ -111,7 +111,9 @@ fn compare<'a>(pages: &'a Pages, holdings: &'a [Holdings], settings: &Settings) 
     }
     for (pages, is_in_etcd) in [(&pages.embedded, false), (&pages.cluster, true)] {
         for LedgerPage { key, entries } in pages {
-            let unwanted = if configured.contains(&(key, is_in_etcd)) {
+            let unwanted = if key.is_of_positions() {
+                "position"
+            } else if configured.contains(&(key, is_in_etcd)) {
                 "leftover"
             } else {
                 "orphaned"

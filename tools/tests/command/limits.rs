@@ -71,7 +71,7 @@ fn route(site: &Site, line: &str) -> String {
     let output = run.expect(0).stdout;
     let (next, before): (Vec<_>, Vec<_>) = output
         .lines()
-        .partition(|line| line.len() < 100 && line.contains("next"));
+        .partition(|line| line.len() < 150 && line.contains("next"));
     assert_eq!(next.len(), 1);
     before.concat()
 }

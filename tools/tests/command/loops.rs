@@ -244,7 +244,7 @@ fn a_cycle_may_pass_a_bridge() {
 }
 
 #[test]
-fn mqtt_3_1_1_is_named_wherever_a_marker_is_needed() {
+fn mqtt_3_1_1_is_named_where_another_router_needs_the_marker() {
     const GAP: &str = r#"session "b" cannot carry the loop marker"#;
     let old = |routes: &[_]| {
         let mut config = mqtt(routes);
@@ -252,24 +252,21 @@ fn mqtt_3_1_1_is_named_wherever_a_marker_is_needed() {
         config
     };
     let there = ("a", "t/#", "b", "{source}");
-    let said = check(&old(&[there, ("b", "t/#", "a", "{source}")]));
-    assert!(
-        said.matches(GAP).count() == 1 && said.contains("MQTT 3.1.1"),
-        "{said}"
-    );
+    assert!(!check(&old(&[there, ("b", "t/#", "a", "{source}")])).contains(GAP));
     let mut config = old(&[there]);
     assert!(!check(&config).contains(GAP));
     config["bridge"] = json!({"loop_guard": true});
     assert!(check(&config).contains(GAP));
 
     let mut config = old(&[there]);
+    config["bridge"] = json!({"loop_guard": true});
     config["bridges"] = json!({"topics": {"session_id": "b"}});
     let site = Site::new(&format!("{config:#}"));
     fs::write(site.path("bridges.conf"), "[topic:A]\ntopic=B\n").unwrap();
     site.execute("check -c bridge.yaml")
         .expect(0)
         .said(GAP)
-        .said("can be bridged again");
+        .said("can bridge a copy again");
 }
 
 #[test]
@@ -277,6 +274,8 @@ fn a_marker_of_format_1_is_obeyed_and_any_other_is_replaced() {
     // Routers of different versions must agree on these: the topics `in` and `out` of the broker `hub`.
     const IN: &str = "b925b2080700";
     const OUT: &str = "7b8a79cc8718";
+    // That of an empty payload, which the first release reads as one more place.
+    const SUM: &str = "Fd06800538d3,";
     let mut plain = mqtt(&[("a", "in", "a", "out")]);
     plain["sessions"][0]["broker_id"] = "hub".into();
     let mut guarded = plain.clone();
@@ -294,7 +293,8 @@ fn a_marker_of_format_1_is_obeyed_and_any_other_is_replaced() {
                     .as_object()
                     .unwrap();
                 assert_eq!(headers.len(), 1, "{answer}");
-                headers.values().next().unwrap().clone()
+                let marker = headers.values().next().unwrap();
+                (marker.as_str()).map_or(marker.clone(), |text| text.replace(SUM, "").into())
             }
         }
     };

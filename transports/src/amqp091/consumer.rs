@@ -1,30 +1,35 @@
 //! The life of a receiver's connection.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, OptionFuture};
 use lapin::protocol::AMQPClass;
 use lapin::protocol::basic::AMQPMethod;
+use lapin::types::ShortString;
 use shardbridge_core::ports::LinkSetup;
 use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::ports::ledger::Ledger;
+use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::acks::Unacknowledged;
 use super::bridging::Taps;
 use super::client::{Connection, Content, Event, Failure, Intake};
 use super::inspection::{self, inspect};
+use super::kinds::{self, Kind};
 use super::mapping::{Delivery, decode};
+use super::offsets::{self, Offsets};
 use super::options::ReceiverOptions;
 use super::subscriptions::{Demand, Refused, Subscriptions, position_of};
 use super::topology::SourceQueue;
 use super::wire::{CONSUME, DELIVER, Reader};
 use super::{Blueprint, unix_ms};
-use crate::edge::{Down, Feed, Pacer, Source};
+use crate::edge::{Down, Feed, Pacer, Source, lock};
 
 /// More acknowledgements than a broker that keeps to the prefetch count can be owed.
 const UNWRITTEN_BYTES_MAX: usize = 32 << 20;
@@ -35,6 +40,10 @@ pub struct Consumer {
     data_dir: PathBuf,
     ledger: Option<Arc<dyn Ledger>>,
     refused: Refused,
+    /// The types of its queues, as far as they are known. Finding one out puts an error in the broker's log.
+    kinds: Mutex<HashMap<ShortString, Kind>>,
+    /// Wakes the connection that reads, when it must start over for a queue of a type that it is not set up for.
+    has_new_kind: Notify,
 }
 
 impl Source for Consumer {
@@ -59,12 +68,15 @@ impl Consumer {
             data_dir: setup.data_dir.clone(),
             ledger: setup.ledger.clone(),
             refused: Refused::default(),
+            kinds: Mutex::default(),
+            has_new_kind: Notify::new(),
         }
     }
 
     async fn consume(&self, feed: &Feed) -> Result<(), Failure> {
         let options = &self.link.options;
         let mut subscriptions = Subscriptions::new(options.exclusive, &self.refused);
+        let mut offsets = None;
         let (mut connection, taps) = if let Some(sources) = &options.bridged {
             let mut taps = Taps::recall(sources, self.ledger.as_deref(), feed).await;
             if taps.count_max() == 0 {
@@ -81,10 +93,22 @@ impl Consumer {
             }
             (connection, Some(taps))
         } else {
-            (self.declare(&mut subscriptions).await?, None)
+            (
+                self.declare(&mut subscriptions, &mut offsets, feed).await?,
+                None,
+            )
         };
         connection.limit_prefetch(options.prefetch_count).await?;
-        let result = self.flow(connection, &mut subscriptions, taps, feed).await;
+        let result = self
+            .flow(connection, &mut subscriptions, taps, offsets.as_mut(), feed)
+            .await;
+        if let Some(offsets) = offsets {
+            offsets.finish().await;
+        }
+        if result.is_err() {
+            // A queue may have been made anew.
+            lock(&self.kinds).retain(|_, kind| *kind != Kind::Stream);
+        }
         if let Err(failure @ Failure::Channel(refusal)) = &result
             && refusal.method == CONSUME
         {
@@ -94,23 +118,74 @@ impl Consumer {
     }
 
     /// Connects, and declares or finds each queue.
-    async fn declare(&self, subscriptions: &mut Subscriptions<'_>) -> Result<Connection, Failure> {
+    async fn declare(
+        &self,
+        subscriptions: &mut Subscriptions<'_>,
+        offsets: &mut Option<Offsets>,
+        feed: &Feed,
+    ) -> Result<Connection, Failure> {
         let options = &self.link.options;
         let mut connection = self.connect("", options.queues.len()).await?;
-        for name in &options.queues {
+        for (position, name) in options.queues.iter().enumerate() {
             let own = (options.declarations.iter()).filter(|(queue, _)| queue.name == *name);
             let queue = SourceQueue {
                 name: name.clone(),
                 declarations: own.cloned().collect(),
             };
-            let trouble = match queue.set_up(&mut connection).await {
+            let mut kind = Kind::Classic;
+            let set_up = async {
+                queue.set_up(&mut connection).await?;
+                kind = self.kind_of(name, &mut connection).await?;
+                Ok(())
+            };
+            let trouble = match set_up.await {
                 // With no other queue to serve, it may as well start over.
                 Err(failure) if options.queues.len() == 1 => return Err(failure),
                 outcome => self.trouble_of(outcome, &mut connection).await?,
             };
+            if options.exclusive && kind != Kind::Classic {
+                kinds::lock(name, &mut connection).await?;
+            }
+            if kind == Kind::Stream {
+                let offsets = match offsets {
+                    Some(offsets) => offsets,
+                    None => offsets.insert(
+                        Offsets::recall(self.ledger.as_deref(), &options.streams, feed).await,
+                    ),
+                };
+                offsets.add_stream(position, name);
+            }
             subscriptions.add(queue, true, trouble);
         }
         Ok(connection)
+    }
+
+    async fn kind_of(
+        &self,
+        queue: &ShortString,
+        connection: &mut Connection,
+    ) -> Result<Kind, Failure> {
+        if let Some(&kind) = lock(&self.kinds).get(queue) {
+            return Ok(kind);
+        }
+        let kind = kinds::find(queue, connection).await?;
+        lock(&self.kinds).insert(queue.clone(), kind);
+        Ok(kind)
+    }
+
+    /// For a queue that has appeared since the connection began.
+    pub(super) async fn check_kind(
+        &self,
+        queue: &ShortString,
+        connection: &mut Connection,
+    ) -> Result<(), Failure> {
+        if self.link.options.bridged.is_none() && !lock(&self.kinds).contains_key(queue) {
+            let kind = self.kind_of(queue, connection).await?;
+            if kind == Kind::Stream || (kind == Kind::Quorum && self.is_exclusive()) {
+                self.has_new_kind.notify_one();
+            }
+        }
+        Ok(())
     }
 
     /// Passes on deliveries until the link closes.
@@ -119,6 +194,7 @@ impl Consumer {
         mut connection: Connection,
         subscriptions: &mut Subscriptions<'_>,
         mut taps: Option<Taps<'_>>,
+        mut offsets: Option<&mut Offsets>,
         feed: &Feed,
     ) -> Result<(), Failure> {
         let (mut unacknowledged, mut safe) = (Unacknowledged::default(), Vec::new());
@@ -131,7 +207,9 @@ impl Consumer {
         let mut inspections = interval(inspection::INTERVAL);
         inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
         inspections.reset();
-        let mut announced = None;
+        let (mut announced, mut stores) = (None, interval(offsets::STORE_INTERVAL));
+        stores.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut new_kind = pin!(self.has_new_kind.notified());
         loop {
             let (mut wants_input, count_before) = (false, unacknowledged.count());
             let now_ms = unix_ms();
@@ -141,6 +219,7 @@ impl Consumer {
                     // Its tag is above all that will be acknowledged, so the broker keeps it.
                     Some(Event::Content(_)) if is_stopping => {}
                     Some(Event::Content(content)) => {
+                        let position = offsets.as_ref().and_then(|_| queue_of(&content));
                         let delivery = self
                             .read(content, now_ms, taps.as_mut())
                             .ok_or_else(|| Failure::malformed("a delivery that cannot be read"))?;
@@ -149,6 +228,9 @@ impl Consumer {
                         }
                         if delivery.is_redelivered {
                             feed.count_redelivery();
+                        }
+                        if let (Some(offsets), Some(position)) = (&mut offsets, position) {
+                            offsets.note_delivery(position, delivery.tag, &delivery.envelope);
                         }
                         unacknowledged.push(delivery.tag);
                         feed.push(0, delivery.tag, delivery.envelope, delivery.fault);
@@ -168,7 +250,7 @@ impl Consumer {
                     holds_deliveries: in_flight > 0,
                 },
             };
-            if subscriptions.meet(demand, &mut connection)? {
+            if subscriptions.meet(demand, offsets.as_deref(), &mut connection)? {
                 announce(subscriptions, &mut announced, feed);
             }
             if pacer.is_due(Instant::now(), in_flight - count_before, in_flight)
@@ -190,6 +272,10 @@ impl Consumer {
                     is_fetching = feed.is_fetching();
                     fetching_changed.set(feed.fetching_changed(is_fetching));
                 }
+                () = &mut new_kind => {
+                    return Err(Failure::Lost("a stream or a quorum queue has appeared, which takes a new connection".into()));
+                }
+                _ = stores.tick(), if offsets.is_some() => offsets.iter_mut().for_each(|offsets| offsets.store()),
                 (findings, connection) = &mut inspection => {
                     subscriptions.note_findings(findings);
                     inspecting = connection;
@@ -203,6 +289,7 @@ impl Consumer {
                         return tokio::join!(connection.close(), goodbye).0;
                     }
                     unacknowledged.acknowledge(&mut safe, connection.output());
+                    offsets.iter_mut().for_each(|offsets| offsets.note_safe(&unacknowledged));
                     if connection.output().len() > UNWRITTEN_BYTES_MAX {
                         return Err(Failure::Lost("it delivers, but reads no acknowledgements".into()));
                     }
@@ -232,8 +319,7 @@ impl Consumer {
         let Some(taps) = taps else {
             return decode(content, now_ms, self.message_bytes_max, None);
         };
-        let method = content.buffer[content.method.clone()].strip_prefix(&DELIVER)?;
-        let tap = (taps.all).get_mut(position_of(Reader(method).short_string()?)?)?;
+        let tap = taps.all.get_mut(queue_of(&content)?)?;
         let mut delivery = decode(content, now_ms, self.message_bytes_max, Some(&tap.source))?;
         tap.last_tag = delivery.tag;
         delivery.fault = delivery.fault.or_else(|| tap.fault());
@@ -281,6 +367,13 @@ impl Consumer {
     pub(super) fn is_exclusive(&self) -> bool {
         self.link.options.exclusive
     }
+}
+
+/// The position of the queue that a delivery is from.
+#[inline]
+fn queue_of(content: &Content) -> Option<usize> {
+    let method = content.buffer[content.method.clone()].strip_prefix(&DELIVER)?;
+    position_of(Reader(method).short_string()?)
 }
 
 /// Tells the feed where the queues stand, unless that is what was `announced` last.

@@ -65,9 +65,17 @@ impl Check {
             }
         }
         self.queue.set_up(connection).await?;
+        if self.was_in_trouble {
+            consumer.check_kind(&self.queue.name, connection).await?;
+        }
         if self.needs_trial {
             connection.limit_prefetch(1).await?;
-            let trial = consume(&self.queue.name, "trial".into(), consumer.is_exclusive());
+            let trial = consume(
+                &self.queue.name,
+                "trial".into(),
+                consumer.is_exclusive(),
+                None,
+            );
             connection.call(trial).await?;
             connection.close_channel().await?;
             connection.open_channel().await?;

@@ -9,13 +9,16 @@
 //! cannot push back; it pairs a returned message with whichever publish is confirmed next, which
 //! may be another; and its tables lose the order of headers and refuse binary correlation ids.
 
+mod account;
 mod acks;
 mod bridging;
 mod client;
 mod confirms;
 mod consumer;
 mod inspection;
+mod kinds;
 mod mapping;
+mod offsets;
 mod options;
 mod places;
 mod publisher;

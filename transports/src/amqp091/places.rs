@@ -9,11 +9,8 @@ use super::topology::{Binding, ExchangeKind};
 use crate::site;
 
 pub fn site(session: &Session<'_>, broker: &Broker) -> Site {
-    let mut site = site::of_session(
-        "amqp091",
-        session,
-        &site::authority(&broker.host, broker.port),
-    );
+    let authorities = (broker.nodes.iter()).map(|node| site::authority(&node.host, node.port));
+    let mut site = site::of_session("amqp091", session, &authorities.min().unwrap_or_default());
     site.name = format!("{}/{}", site.name, broker.vhost.as_str());
     site
 }

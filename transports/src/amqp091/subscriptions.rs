@@ -8,10 +8,11 @@ use std::sync::Mutex;
 
 use lapin::protocol::AMQPClass;
 use lapin::protocol::basic::{AMQPMethod, Cancel, Consume};
-use lapin::types::ShortString;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use super::client::{Connection, Failure};
 use super::inspection::{Check, Finding};
+use super::offsets::{OFFSET_HEADER, Offsets};
 use super::topology::SourceQueue;
 use crate::edge::lock;
 
@@ -96,7 +97,12 @@ impl<'a> Subscriptions<'a> {
 
     /// Queues the requests that `demand` calls for. Returns whether anything may have changed.
     #[inline]
-    pub fn meet(&mut self, demand: Demand, connection: &mut Connection) -> Result<bool, Failure> {
+    pub fn meet(
+        &mut self,
+        demand: Demand,
+        offsets: Option<&Offsets>,
+        connection: &mut Connection,
+    ) -> Result<bool, Failure> {
         if self.met.replace(demand) == Some(demand) {
             return Ok(false);
         }
@@ -115,7 +121,8 @@ impl<'a> Subscriptions<'a> {
                 Stage::Idle if demand == Demand::Fetch && !must_end && own.trouble.is_none() => {
                     (own.stage, own.generation) = (Stage::Starting, own.generation + 1);
                     let tag = consumer_tag(position, own.generation);
-                    connection.queue(&consume(&own.queue.name, tag, self.is_exclusive))?;
+                    let start = offsets.and_then(|offsets| offsets.start(position));
+                    connection.queue(&consume(&own.queue.name, tag, self.is_exclusive, start))?;
                 }
                 Stage::Consuming if must_end => {
                     own.stage = Stage::Cancelling;
@@ -207,11 +214,22 @@ impl<'a> Subscriptions<'a> {
     }
 }
 
-pub fn consume(queue: &ShortString, consumer_tag: ShortString, exclusive: bool) -> AMQPClass {
+/// `start` is where in a stream to begin.
+pub fn consume(
+    queue: &ShortString,
+    consumer_tag: ShortString,
+    exclusive: bool,
+    start: Option<AMQPValue>,
+) -> AMQPClass {
+    let mut arguments = FieldTable::default();
+    if let Some(start) = start {
+        arguments.insert(OFFSET_HEADER.into(), start);
+    }
     AMQPClass::Basic(AMQPMethod::Consume(Consume {
         queue: queue.clone(),
         consumer_tag,
         exclusive,
+        arguments,
         ..Default::default()
     }))
 }

@@ -113,6 +113,12 @@ impl Exchange {
             || matches!(self.name.as_str(), "amq.headers" | "amq.match")
     }
 
+    /// Whether it is a topic exchange, as far as the config tells.
+    pub fn routes_by_levels(&self) -> bool {
+        matches!(&self.kind, ExchangeKind::Exactly(kind) if kind.as_str() == "topic")
+            || self.name.as_str() == "amq.topic"
+    }
+
     pub async fn declare(&self, connection: &mut Connection) -> Result<(), Failure> {
         let method = |kind: &ShortString, passive| {
             AMQPClass::Exchange(exchange::AMQPMethod::Declare(exchange::Declare {

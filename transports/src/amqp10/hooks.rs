@@ -1,5 +1,6 @@
 //! Where a service that is built on AMQP 1.0 differs from a plain broker.
 
+use fe2o3_amqp::types::primitives::{Array, Symbol};
 use shardbridge_core::envelope::Envelope;
 use shardbridge_core::reason::Reason;
 
@@ -101,6 +102,18 @@ impl Profile for Standard {
 }
 
 impl Hooks for () {}
+
+/// The kind of node to ask for. ActiveMQ and Solace also take it from a prefix, which must not be contradicted.
+pub(super) fn capabilities(
+    configured: Option<&'static str>,
+    address: &str,
+) -> Option<Array<Symbol>> {
+    let kind = match address.split_once("://") {
+        Some((kind @ ("topic" | "queue"), _)) => configured.and(Some(kind)),
+        _ => configured,
+    };
+    Some(vec![Symbol::from(kind?)].into())
+}
 
 /// The cause and the fix.
 fn describe(profile: &impl Profile, failure: &Failure) -> String {

@@ -49,9 +49,10 @@ impl Transport for Amqp10 {
             }
             return Vec::new();
         };
-        let broker = Arc::new(options::read_broker(
-            &session.endpoint.options.section("session"),
-        ));
+        let mut broker = options::read_broker(&session.endpoint.options.section("session"));
+        broker.is_shared =
+            session.per_shard || endpoints.receivers.len() + endpoints.senders.len() > 1;
+        let broker = Arc::new(broker);
         let site = places::site(session, &broker);
         let receiving = endpoints.receivers.iter().map(|endpoint| {
             let inlet = options::read_inlet(endpoint, &broker);

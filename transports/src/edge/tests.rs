@@ -19,7 +19,7 @@ impl Io for NoIo {
         Now::default()
     }
 
-    fn connect(&mut self, _: &str, _: u16) -> SocketId {
+    fn connect(&mut self, _: &str, _: u16, _: shardbridge_core::ports::Dial) -> SocketId {
         SocketId(0)
     }
 

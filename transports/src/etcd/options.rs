@@ -10,7 +10,7 @@ use shardbridge_core::config::{Content, Section, Setting};
 use shardbridge_core::ports::cluster::key_prefix;
 use url::Url;
 
-use crate::tls;
+use crate::net::tls;
 
 const CLIENT_PORT: u16 = 2379;
 const ENDPOINTS_MAX: usize = 16;

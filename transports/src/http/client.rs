@@ -1,21 +1,28 @@
 //! A pooling HTTP/1.1 client that follows no redirect and uses no proxy.
 
+use std::collections::HashMap;
 use std::error::Error;
-use std::sync::Arc;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::{self, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::client::legacy;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
 use tower_service::Service;
 
-use crate::tls;
+use crate::edge::lock;
+use crate::net::dial::{self, Rota};
+use crate::net::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Below the minute after which common load balancers forget a connection.
@@ -24,8 +31,50 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 /// Clones share their connections, which close with the last of them. It needs a tokio runtime.
 #[derive(Clone)]
 pub(crate) struct Client {
-    pool: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    connector: HttpsConnector<HttpConnector>,
+    pool: legacy::Client<HttpsConnector<Hosts>, Full<Bytes>>,
+    connector: HttpsConnector<Hosts>,
+    hosts: Hosts,
+}
+
+/// Connects to the hosts that the config names, and remembers which address of each to start from.
+#[derive(Clone, Default)]
+struct Hosts(Arc<Mutex<HashMap<(String, u16), Rota>>>);
+
+impl Hosts {
+    fn rota(&self, uri: &Uri) -> Rota {
+        lock(&self.0).entry(host_and_port(uri)).or_default().clone()
+    }
+}
+
+impl Service<Uri> for Hosts {
+    type Response = TokioIo<TcpStream>;
+    type Error = io::Error;
+    type Future = BoxFuture<'static, io::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let ((host, port), first) = (host_and_port(&uri), self.rota(&uri).position());
+        Box::pin(async move {
+            dial::connect_async(&host, port, first)
+                .await
+                .map(TokioIo::new)
+        })
+    }
+}
+
+fn host_and_port(uri: &Uri) -> (String, u16) {
+    let usual = if uri.scheme_str() == Some("https") {
+        443
+    } else {
+        80
+    };
+    (
+        uri.host().unwrap_or_default().into(),
+        uri.port_u16().unwrap_or(usual),
+    )
 }
 
 /// Why a request got no response. The causes hold nothing of the request.
@@ -42,15 +91,12 @@ pub(crate) enum Failure {
 impl Client {
     /// Without `tls` it trusts no `https` server.
     pub fn new(tls: Option<Arc<ClientConfig>>) -> Self {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let hosts = Hosts::default();
         let connector = HttpsConnectorBuilder::new()
             .with_tls_config(tls.map_or_else(trusting_nobody, Arc::unwrap_or_clone))
             .https_or_http()
             .enable_http1()
-            .wrap_connector(tcp);
+            .wrap_connector(hosts.clone());
         let mut builder = legacy::Client::builder(TokioExecutor::new());
         builder
             .pool_timer(TokioTimer::new())
@@ -58,18 +104,22 @@ impl Client {
         Self {
             pool: builder.build(connector.clone()),
             connector,
+            hosts,
         }
     }
 
     /// Opens a connection, with its TLS handshake, and closes it without a request.
     pub async fn reach(&self, uri: &Uri) -> Result<(), Failure> {
-        let mut connector = self.connector.clone();
+        let (mut connector, attempt) = (self.connector.clone(), self.hosts.rota(uri).attempt());
         let connect = async {
             std::future::poll_fn(|context| connector.poll_ready(context)).await?;
             connector.call(uri.clone()).await
         };
         match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
-            Ok(Ok(_)) => Ok(()),
+            Ok(Ok(_)) => {
+                attempt.succeeded();
+                Ok(())
+            }
             Ok(Err(error)) => Err(Failure::Unreachable(root_cause(&*error))),
             Err(_) => Err(Failure::Unreachable(format!(
                 "no answer within {CONNECT_TIMEOUT:?}"
@@ -80,9 +130,11 @@ impl Client {
     /// Waits for the head of the response, for as long as the caller does. The connection is used
     /// again only if the body is read to its end.
     pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Incoming>, Failure> {
+        let attempt = self.hosts.rota(request.uri()).attempt();
         self.pool
             .request(request.map(Full::new))
             .await
+            .inspect(|_| attempt.succeeded())
             .map_err(|error| {
                 let root = root_cause(&error);
                 match error.is_connect() {
@@ -95,7 +147,7 @@ impl Client {
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
+    chain.last().map(tls::describe).unwrap_or_default()
 }
 
 /// How long `Retry-After` asks to wait from `now`, if it is there and valid.

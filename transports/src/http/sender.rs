@@ -12,7 +12,7 @@ use shardbridge_core::ports::{Connector, Endpoint, LinkPlan, Sender, SenderPlan}
 
 use super::{Paths, sse, webhook};
 use crate::edge::Parcel;
-use crate::tls;
+use crate::net::tls;
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[Key] = &[

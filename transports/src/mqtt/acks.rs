@@ -12,11 +12,13 @@ use super::output::Output;
 pub struct Acks {
     /// The number of the present connection, or of the next.
     epoch: u32,
-    /// How many of this connection's messages the engine was given to acknowledge, and has.
+    /// How many of this connection's messages the engine was given, and has made safe.
     issued: u64,
     returned: u64,
     /// The receipts of spare copies, each with the value of `returned` at which it is due.
     spares: VecDeque<(u64, Receipt)>,
+    /// A bit for each packet id that awaits its ack.
+    open: Vec<u64>,
 }
 
 /// Packs the epoch, the kind of ack (0 for none) and the packet id.
@@ -32,6 +34,27 @@ impl Acks {
         self.epoch
     }
 
+    #[inline]
+    pub fn issued(&self) -> u64 {
+        self.issued
+    }
+
+    pub fn returned(&self) -> u64 {
+        self.returned
+    }
+
+    /// Notes a PUBLISH of this connection. Returns whether it only repeats one that awaits its ack.
+    #[inline]
+    pub fn is_retransmission(&mut self, packet_id: u16, is_resent: bool) -> bool {
+        let (word, bit) = place_of(packet_id);
+        if self.open.len() <= word {
+            self.open.resize(word + 1, 0);
+        }
+        let was_open = self.open[word] & bit != 0;
+        self.open[word] |= bit;
+        was_open && is_resent && packet_id != 0
+    }
+
     /// Voids every receipt so far.
     pub fn disconnected(&mut self) {
         *self = Self {
@@ -43,7 +66,7 @@ impl Acks {
     /// The engine gets this receipt, and gives them back in order.
     #[inline]
     pub fn issue(&mut self, receipt: Receipt) {
-        self.issued += u64::from(self.is_owed(receipt));
+        self.issued += u64::from(self.is_current(receipt));
     }
 
     /// The engine never sees this receipt, whose ack follows those issued so far.
@@ -53,7 +76,7 @@ impl Acks {
                 "it has more messages in flight than there are packet ids",
             ));
         }
-        if self.is_owed(receipt) {
+        if self.is_current(receipt) && needs_ack(receipt) {
             self.spares.push_back((self.issued, receipt));
             self.put_spares(output);
         }
@@ -62,8 +85,8 @@ impl Acks {
 
     #[inline]
     pub fn acknowledge(&mut self, receipt: Receipt, output: &mut Output) {
-        if self.is_owed(receipt) {
-            put(receipt, output);
+        if self.is_current(receipt) {
+            self.put(receipt, output);
             self.returned += 1;
             self.put_spares(output);
         }
@@ -72,17 +95,31 @@ impl Acks {
     #[inline]
     fn put_spares(&mut self, output: &mut Output) {
         while let Some((_, receipt)) = self.spares.pop_front_if(|(due, _)| *due <= self.returned) {
-            put(receipt, output);
+            self.put(receipt, output);
         }
     }
 
     #[inline]
-    fn is_owed(&self, receipt: Receipt) -> bool {
-        (receipt.0 >> 32) as u32 == self.epoch && receipt.0 as u32 != 0
+    fn is_current(&self, receipt: Receipt) -> bool {
+        (receipt.0 >> 32) as u32 == self.epoch
+    }
+
+    #[inline]
+    fn put(&mut self, receipt: Receipt, output: &mut Output) {
+        let (word, bit) = place_of(receipt.0 as u16);
+        if needs_ack(receipt) {
+            self.open[word] &= !bit;
+            output.put_control(control::ack((receipt.0 >> 16) as u8, receipt.0 as u16));
+        }
     }
 }
 
 #[inline]
-fn put(receipt: Receipt, output: &mut Output) {
-    output.put_control(control::ack((receipt.0 >> 16) as u8, receipt.0 as u16));
+fn needs_ack(receipt: Receipt) -> bool {
+    receipt.0 as u32 != 0
+}
+
+#[inline]
+fn place_of(packet_id: u16) -> (usize, u64) {
+    (usize::from(packet_id / 64), 1 << (packet_id % 64))
 }

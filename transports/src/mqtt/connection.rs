@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use shardbridge_core::time::{Backoff, Moment};
 
-use super::codec::Malformed;
+use super::codec::{Dialect, Malformed};
+use super::dialect::{Negotiator, Rebuff};
 use crate::poison::PromptRedials;
 
 /// A connection that lasts less counts as flapping.
@@ -18,6 +19,9 @@ const EVICTION_BACKOFF: Backoff = Backoff {
     multiplier: 2.0,
     jitter: 0.2,
 };
+/// Many brokers evict without a word. So many short connections in a row are still put down to chance, and with
+/// messages in flight, to the search for one that the broker hangs up over.
+const SHORT_LIVES_FREE: [u32; 2] = [2, 6];
 /// The least time that a ping's answer may take, however short the keep-alive.
 const PATIENCE_MIN: Duration = Duration::from_secs(3);
 
@@ -25,6 +29,8 @@ const PATIENCE_MIN: Duration = Duration::from_secs(3);
 pub struct Loss {
     pub cause: String,
     pub blame: Blame,
+    /// How the broker ended it, if it did.
+    pub rebuff: Option<Rebuff>,
 }
 
 /// What may have brought a [`Loss`] about.
@@ -45,6 +51,15 @@ impl Loss {
         Self {
             cause: cause.into(),
             blame,
+            rebuff: None,
+        }
+    }
+
+    /// The broker has closed or reset the connection without a word.
+    pub fn hang_up(cause: impl Into<String>) -> Self {
+        Self {
+            rebuff: Some(Rebuff::HangUp),
+            ..Self::new(Blame::Message, cause)
         }
     }
 }
@@ -64,27 +79,34 @@ pub struct Dialer {
     chance: fastrand::Rng,
     brokers: usize,
     current: usize,
+    /// Per broker, which of its addresses to try first.
+    addresses: Vec<usize>,
+    negotiators: Vec<Negotiator>,
     /// Attempts that failed since the last connection.
     failures: usize,
     flaps: u32,
     prompt_redials: PromptRedials,
     evictions: u32,
+    short_lives: u32,
     connected_at: Moment,
     /// The broker whose session is as we left it, if it still has one.
     session_at: Option<usize>,
 }
 
 impl Dialer {
-    pub fn new(brokers: usize, backoff: Backoff, seed: u64) -> Self {
+    pub fn new(brokers: usize, dialects: Vec<Dialect>, backoff: Backoff, seed: u64) -> Self {
         Self {
             backoff,
             chance: fastrand::Rng::with_seed(seed),
             brokers,
             current: 0,
+            addresses: vec![0; brokers],
+            negotiators: vec![Negotiator::new(dialects); brokers],
             failures: 0,
             flaps: 0,
             prompt_redials: PromptRedials::default(),
             evictions: 0,
+            short_lives: 0,
             connected_at: Moment::default(),
             session_at: None,
         }
@@ -93,6 +115,25 @@ impl Dialer {
     /// The position of the broker to use.
     pub fn broker(&self) -> usize {
         self.current
+    }
+
+    /// Which of that broker's addresses to try first.
+    pub fn address(&self) -> usize {
+        self.addresses[self.current]
+    }
+
+    /// The search for that broker's dialect.
+    pub fn negotiator(&mut self) -> &mut Negotiator {
+        &mut self.negotiators[self.current]
+    }
+
+    /// Starts every search over if `dialects` are not the present ones, and says whether it did.
+    pub fn set_dialects(&mut self, dialects: Vec<Dialect>) -> bool {
+        let is_change = self.negotiator().ladder() != dialects;
+        if is_change {
+            self.negotiators.fill(Negotiator::new(dialects));
+        }
+        is_change
     }
 
     /// Notes a CONNACK. Returns whether a session that it resumes is that of the last connection.
@@ -108,7 +149,9 @@ impl Dialer {
             // The broker may have begun an empty session, which it will report as present.
             self.session_at = None;
         }
+        self.short_lives = 0;
         self.failures += 1;
+        self.addresses[self.current] += 1;
         self.current = (self.current + 1) % self.brokers;
         if !self.failures.is_multiple_of(self.brokers) {
             return Duration::ZERO;
@@ -119,8 +162,18 @@ impl Dialer {
     }
 
     /// Notes the end of a connection, and returns the wait. `was_sending` says that messages were in flight.
-    pub fn lost(&mut self, blame: Blame, was_sending: bool, now: Moment) -> Duration {
+    pub fn lost(&mut self, loss: &Loss, was_sending: bool, now: Moment) -> Duration {
         let life = now - self.connected_at;
+        let is_unexplained = loss.rebuff == Some(Rebuff::HangUp) && life < STEADY_AFTER;
+        self.short_lives = if is_unexplained {
+            self.short_lives.saturating_add(1)
+        } else {
+            0
+        };
+        let blame = match self.short_lives > SHORT_LIVES_FREE[usize::from(was_sending)] {
+            true => Blame::Eviction,
+            false => loss.blame,
+        };
         if blame == Blame::Message
             && was_sending
             && let Some(wait) = self.prompt_redials.take(life)
@@ -142,6 +195,16 @@ impl Dialer {
         }
         self.evictions = self.evictions.saturating_add(1);
         wait.max(EVICTION_BACKOFF.delay(self.evictions, self.chance.f64()))
+    }
+
+    /// Whether the last loss looked like an eviction, although the broker did not say so.
+    pub fn suspects_eviction(&self) -> bool {
+        self.short_lives > SHORT_LIVES_FREE[0] && self.evictions > 0
+    }
+
+    /// A message has been found to be what the broker hangs up over.
+    pub fn explained(&mut self) {
+        self.short_lives = 0;
     }
 
     /// The broker has taken a message, so it does not hang up on everything.

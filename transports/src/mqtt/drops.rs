@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use shardbridge_core::time::Moment;
 
-use super::codec::control::{Subscribe, put_unsubscribe};
+use super::codec::control::{Replay, Subscribe, put_unsubscribe};
 use super::codec::properties::Properties;
 use super::codec::{Header, Qos, Reader, Version};
 use super::output::Output;
@@ -43,10 +43,10 @@ pub struct DropWatch {
 }
 
 impl DropWatch {
-    pub fn new(name: &str, version: Version, broker_count: usize) -> Self {
+    pub fn new(name: &str, broker_count: usize) -> Self {
         Self {
             name: name.into(),
-            version,
+            version: Version::V5,
             is_on: false,
             ask_at: Moment::NEVER,
             is_unanswered: false,
@@ -60,7 +60,8 @@ impl DropWatch {
         }
     }
 
-    pub fn connected(&mut self, broker: usize, is_wanted: bool, now: Moment) {
+    pub fn connected(&mut self, broker: usize, version: Version, is_wanted: bool, now: Moment) {
+        self.version = version;
         self.is_unwelcome |= std::mem::take(&mut self.is_unanswered) && !self.has_been_answered;
         (self.broker, self.is_on) = (broker, is_wanted && !self.is_unwelcome);
         self.ask_at = if self.is_on { now } else { Moment::NEVER };
@@ -90,6 +91,7 @@ impl DropWatch {
             filter: TOPIC,
             qos: Qos::Zero,
             no_local: false,
+            replay: Replay::IfNew,
             identifier: None,
         };
         output.put(|out| {

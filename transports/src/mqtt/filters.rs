@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use smallvec::SmallVec;
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::codec::{Qos, VARINT_MAX};
 use super::filter_tree::FilterTree;
 use super::topic;
 
-/// Thousands of filters can all overlap. Beyond so many rivals, every earlier filter stands in for them.
-const RIVALS_LISTED_MAX: usize = 64;
+/// The identifier under which retained values are asked for again. No filter has it.
+pub const REPLAY_IDENTIFIER: u32 = VARINT_MAX as u32;
 
 /// Positions of receivers in the link's plan.
 pub type Receivers = SmallVec<[u16; 4]>;
@@ -33,10 +33,10 @@ pub struct Filter {
     /// The subscription identifier. A session outlives a config, so it is a hash of all that
     /// gives it meaning, and a message queued under another config comes with an unknown one.
     pub identifier: u32,
-    /// Its place in [`Filters::all`].
-    pub position: usize,
-    /// Whether an earlier filter may bring one of `receivers` its own copy of the same message.
+    /// Whether another filter may bring its own copy of the same message.
     pub has_rivals: bool,
+    /// Whether its identifier says all about a message: it has no rivals, and no dot is in play.
+    pub is_simple: bool,
     /// Whether another filter brings every message that this one does.
     pub is_covered: bool,
 }
@@ -76,6 +76,8 @@ pub struct Filters {
     pub retiring: Vec<(String, u16)>,
     /// Whether one of `all` brings new messages that one of `retiring` would claim.
     pub is_mingled: bool,
+    /// The patterns that have a dot.
+    pub dotted: Vec<String>,
     /// Identifiers with their positions in `all`, sorted.
     by_identifier: Vec<(u32, usize)>,
     tree: FilterTree,
@@ -98,6 +100,8 @@ impl Filters {
                         && other.filter != wish.filter
                         && other.qos >= wish.qos
                         && topic::covers(other.filter.as_bytes(), wish.filter.as_bytes())
+                        // On AWS IoT Core, `a/#` does not match `a`.
+                        && other.filter.split('/').count() <= wish.filter.split('/').count()
                 })
         };
         let mut groups: BTreeMap<&str, Vec<&Wish<'_>>> = BTreeMap::new();
@@ -113,37 +117,40 @@ impl Filters {
         groups.sort_by_key(|group| Reverse(group[0].qos));
 
         let mut filters = Self::default();
-        let mut earlier = Xxh3::new();
-        let mut taken = HashSet::new();
+        let mut taken = HashSet::from([REPLAY_IDENTIFIER]);
         for (position, group) in groups.iter().enumerate() {
             let mut receivers: Receivers = group.iter().map(|wish| wish.receiver).collect();
             receivers.sort_unstable();
             receivers.dedup();
-            let mut filter = Filter {
+            let filter = Filter {
                 text: group[0].filter.into(),
                 qos: group[0].qos,
                 receivers,
-                identifier: 0,
-                position,
+                identifier: identifier(group, &mut taken),
                 has_rivals: false,
+                is_simple: false,
                 is_covered: is_covered(group[0], None),
             };
-            let rivals = filters.rivals_of(&filter);
-            filter.has_rivals = !rivals.is_empty();
-            let mut meaning = Xxh3::new();
-            if rivals.len() > RIVALS_LISTED_MAX {
-                meaning = earlier.clone();
-            } else {
-                (rivals.iter()).for_each(|rival| hash(&mut meaning, &groups[*rival]));
-            }
-            hash(&mut meaning, group);
-            hash(&mut earlier, group);
-            filter.identifier = identifier(meaning, &mut taken);
             filters.tree.insert(filter.pattern(), position);
             filters.by_identifier.push((filter.identifier, position));
             filters.all.push(filter);
         }
         filters.by_identifier.sort_unstable();
+        let dotted = wishes
+            .iter()
+            .map(|wish| topic::shared_pattern(wish.filter).unwrap_or(wish.filter));
+        filters.dotted = dotted
+            .filter(|pattern| pattern.contains('.'))
+            .map(String::from)
+            .collect();
+        for position in 0..filters.all.len() {
+            let has_rivals = filters.has_rivals(position);
+            let is_simple = !has_rivals && filters.dotted.is_empty();
+            (
+                filters.all[position].has_rivals,
+                filters.all[position].is_simple,
+            ) = (has_rivals, is_simple);
+        }
         filters
     }
 
@@ -196,36 +203,34 @@ impl Filters {
         })
     }
 
-    /// The rivals of the next filter, in order, and at most one more than are listed. A shared
-    /// subscription has no rival and is none, as its copy may go to another client.
-    fn rivals_of(&self, filter: &Filter) -> Vec<usize> {
-        let mut rivals = Vec::new();
-        if filter.is_shared() {
-            return rivals;
-        }
-        self.tree
-            .any_overlapping(filter.text.as_bytes(), &mut |position| {
-                let other = &self.all[position];
-                if !other.is_shared()
-                    && (other.receivers.iter()).any(|receiver| filter.receivers.contains(receiver))
-                    && other.overlaps(&filter.text)
-                {
-                    rivals.push(position);
-                }
-                rivals.len() > RIVALS_LISTED_MAX
-            });
-        rivals.sort_unstable();
-        rivals
+    /// Changes with the filters and their receivers.
+    pub fn fingerprint(&self) -> u64 {
+        let identifiers = self
+            .by_identifier
+            .iter()
+            .flat_map(|entry| entry.0.to_le_bytes());
+        xxh3_64(&Vec::from_iter(identifiers))
+    }
+
+    /// A shared subscription has no rival and is none, as its copy may go to another client.
+    fn has_rivals(&self, position: usize) -> bool {
+        let filter = &self.all[position];
+        !filter.is_shared()
+            && self
+                .tree
+                .any_overlapping(filter.text.as_bytes(), &mut |other| {
+                    other != position
+                        && !self.all[other].is_shared()
+                        && self.all[other].overlaps(&filter.text)
+                })
     }
 }
 
-fn hash(hash: &mut Xxh3, group: &[&Wish<'_>]) {
+fn identifier(group: &[&Wish<'_>], taken: &mut HashSet<u32>) -> u32 {
+    let mut hash = Xxh3::new();
     for part in (group.iter()).flat_map(|wish| [wish.filter, "\0", wish.receiver_id, "\0"]) {
         hash.update(part.as_bytes());
     }
-}
-
-fn identifier(mut hash: Xxh3, taken: &mut HashSet<u32>) -> u32 {
     loop {
         let identifier = 1 + (hash.digest() % VARINT_MAX as u64) as u32;
         if taken.insert(identifier) {

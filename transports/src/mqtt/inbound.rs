@@ -7,14 +7,14 @@ use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::acks::{self, Acks};
 use super::buffer::ReceiveBuffer;
-use super::codec::{Header, Malformed, Qos, Version};
+use super::codec::{Dialect, Header, Malformed, Qos, kind, put_field, put_packet};
 use super::connection::{Blame, Loss};
 use super::filters::Receivers;
 use super::mapping::{self, Identifiers};
 use super::output::Output;
 use super::oversize::{Cut, Shelf, Transfer};
+use super::sorting::{Sighting, Sorter};
 use super::spill::{Popped, Record, Spill};
-use super::subscriptions::Subscriptions;
 
 /// A packet up to this size is read into memory whatever the limit, which routing then applies.
 const MEMORY_BYTES_MIN: usize = 1 << 20;
@@ -46,13 +46,13 @@ pub enum Pause {
 /// The parts of the link that a message passes on its way in.
 pub struct Way<'a, 'b> {
     pub turn: &'a mut Turn<'b>,
-    pub subscriptions: &'a Subscriptions,
+    pub sorter: &'a mut Sorter,
     pub output: &'a mut Output,
 }
 
 pub struct Inbound {
     name: String,
-    version: Version,
+    dialect: Dialect,
     message_bytes_max: usize,
     is_receiving: bool,
     /// Whether the broker keeps what is not acknowledged when the connection ends.
@@ -68,13 +68,15 @@ pub struct Inbound {
     is_out_of_scratch: bool,
     /// QoS 0 messages that were dropped since scratch space ran out.
     dropped: u64,
+    /// How many PUBLISHes have been looked at.
+    handled: u64,
 }
 
 impl Inbound {
-    pub fn new(name: &str, version: Version, message_bytes_max: usize, is_receiving: bool) -> Self {
+    pub fn new(name: &str, message_bytes_max: usize, is_receiving: bool) -> Self {
         Self {
             name: name.into(),
-            version,
+            dialect: Dialect::V5,
             message_bytes_max,
             is_receiving,
             is_persistent: false,
@@ -86,6 +88,7 @@ impl Inbound {
             skip_bytes: 0,
             is_out_of_scratch: false,
             dropped: 0,
+            handled: 0,
         }
     }
 
@@ -94,11 +97,52 @@ impl Inbound {
     }
 
     /// `is_resumed` says that the session is that of the last connection.
-    pub fn connected(&mut self, is_persistent: bool, is_resumed: bool, must_keep_up: bool) {
+    pub fn connected(
+        &mut self,
+        dialect: Dialect,
+        is_persistent: bool,
+        is_resumed: bool,
+        must_keep_up: bool,
+    ) {
+        self.dialect = dialect;
         (self.is_persistent, self.must_keep_up) = (is_persistent, must_keep_up);
         if is_resumed {
             self.spill.supersede(self.acks.epoch().wrapping_sub(1));
         }
+    }
+
+    pub fn handled(&self) -> u64 {
+        self.handled
+    }
+
+    /// Whether all that was read has been looked at.
+    pub fn is_caught_up(&self) -> bool {
+        self.spill.is_empty() && !self.is_within_packet()
+    }
+
+    /// How many of this connection's messages are safe.
+    pub fn safe(&self) -> u64 {
+        self.acks.returned()
+    }
+
+    pub fn is_all_safe(&self) -> bool {
+        self.acks.returned() == self.acks.issued()
+    }
+
+    /// Adds the message that deletes the retained value of `topic`, as if the broker had sent it.
+    pub fn add_deletion(&mut self, topic: &str, unix_ms: u64) {
+        let (mut body, mut frame) = (Vec::new(), Vec::new());
+        put_field(&mut body, topic.as_bytes());
+        body.extend((self.dialect == Dialect::V5).then_some(0));
+        put_packet(&mut frame, kind::PUBLISH | 1, &body);
+        self.spill.push(Record {
+            header: (Header::read(&frame).ok().flatten()).expect("the packet is whole"),
+            frame: frame.into(),
+            epoch: self.acks.epoch(),
+            dialect: self.dialect,
+            unix_ms,
+            overflow: None,
+        });
     }
 
     pub fn disconnected(&mut self) {
@@ -182,6 +226,7 @@ impl Inbound {
                 frame,
                 header,
                 epoch,
+                dialect: self.dialect,
                 unix_ms,
                 overflow: Some(overflow.into()),
             });
@@ -215,18 +260,22 @@ impl Inbound {
         if input.bytes().len() < header.size_bytes {
             return Ok(Step::Wants(header.size_bytes));
         }
+        let packet_id = mapping::read_packet_id(&input.bytes()[..header.size_bytes], header)?;
+        if self.acks.is_retransmission(packet_id, header.is_resent()) {
+            input.skip(header.size_bytes);
+            return Ok(Step::Advanced);
+        }
         let record = Record {
             frame: input.take(header.size_bytes),
             header,
             epoch: self.acks.epoch(),
+            dialect: self.dialect,
             unix_ms: way.turn.now.unix_ms,
             overflow: None,
         };
         if is_direct {
             self.hand_over(record, way)?;
         } else {
-            // Found later, this fault would end a connection that had no part in it.
-            mapping::read_packet_id(&record.frame, header)?;
             self.spill.push(record);
         }
         Ok(Step::Advanced)
@@ -276,14 +325,24 @@ impl Inbound {
         input: &mut ReceiveBuffer,
         turn: &mut Turn<'_>,
     ) -> Result<Step, Loss> {
-        let cut = match Cut::find(input.bytes(), header, self.version, self.memory_bytes_max())? {
+        let cut = match Cut::find(
+            input.bytes(),
+            header,
+            self.dialect.version(),
+            self.memory_bytes_max(),
+        )? {
             Ok(cut) => cut,
             Err(wanted_bytes) => return Ok(Step::Wants(wanted_bytes)),
         };
-        mapping::read_packet_id(input.bytes(), header)?;
-        match self.shelf.begin(turn.io, input.bytes(), header, cut) {
-            Ok(transfer) => self.transfer = Some(transfer),
+        let packet_id = mapping::read_packet_id(input.bytes(), header)?;
+        let transfer = match self.shelf.begin(turn.io, input.bytes(), header, cut) {
+            Ok(transfer) => transfer,
             Err(error) => return Ok(self.out_of_scratch(&error)),
+        };
+        if self.acks.is_retransmission(packet_id, header.is_resent()) {
+            self.skip_bytes = transfer.missing_bytes();
+        } else {
+            self.transfer = Some(transfer);
         }
         input.skip(cut.offset);
         Ok(Step::Advanced)
@@ -295,18 +354,28 @@ impl Inbound {
             frame,
             header,
             epoch,
+            dialect,
             unix_ms,
             overflow,
         } = record;
+        self.handled += 1;
         let receipt = acks::receipt(
             epoch,
             header.qos()?,
             mapping::read_packet_id(&frame, header)?,
         );
         let mut identifiers = Identifiers::new();
-        let (envelope, malformed) =
-            mapping::decode(frame, header, self.version, unix_ms, &mut identifiers);
-        let receivers = match way.subscriptions.receivers(envelope.source(), &identifiers) {
+        let (mut envelope, malformed) =
+            mapping::decode(frame, header, dialect.version(), unix_ms, &mut identifiers);
+        let sighting = Sighting {
+            identifiers: &identifiers,
+            dialect,
+            // Without its payload it would look like a deletion.
+            is_retained: header.retain() && overflow.is_none(),
+            unix_ms,
+            position: self.acks.issued(),
+        };
+        let receivers = match way.sorter.receivers(&mut envelope, &sighting) {
             Some(receivers) => receivers,
             None if malformed.is_some() => Receivers::new(),
             None => return self.acks.spare(receipt, way.output),

@@ -14,8 +14,9 @@ pub struct Leftovers {
     name: String,
     /// `None` if the session ends with its connection.
     account: Option<Box<dyn Account>>,
-    /// What was last wanted, if there is no account to remember it.
     wanted: BTreeSet<String>,
+    /// Removed filters that stay on record, as that keeps the session until its queue has been read.
+    lingering: Vec<String>,
     /// Why nothing may be subscribed to yet.
     obstacle: Option<String>,
     filters: BTreeMap<String, Leftover>,
@@ -39,6 +40,7 @@ impl Leftovers {
             name: name.into(),
             account,
             wanted: BTreeSet::new(),
+            lingering: Vec::new(),
             obstacle: None,
             filters: BTreeMap::new(),
             broker_count,
@@ -49,7 +51,8 @@ impl Leftovers {
     /// Has `filters` recorded. Until they are, there is an obstacle and no leftover.
     pub fn want(&mut self, filters: BTreeSet<String>) {
         if let Some(account) = &mut self.account {
-            account.want(filters);
+            account.want(filters.clone());
+            (self.wanted, self.lingering) = (filters, Vec::new());
             self.obstacle = Some("waiting for the ledger to record the subscriptions".into());
             self.filters.clear();
         } else {
@@ -144,8 +147,30 @@ impl Leftovers {
             if leftover.removed_at.len() < self.broker_count {
                 return;
             }
-            account.forget(text);
+            match self.wanted.is_empty() {
+                true => self.lingering.push(text.into()),
+                false => account.forget(text),
+            }
         }
         self.filters.remove(text);
+    }
+
+    pub fn awaits_empty_queue(&self) -> bool {
+        !self.lingering.is_empty()
+    }
+
+    /// The broker has nothing more for the session.
+    pub fn queue_is_empty(&mut self) {
+        if let Some(account) = &mut self.account {
+            self.lingering
+                .drain(..)
+                .for_each(|text| account.forget(&text));
+        }
+    }
+
+    /// Whether an earlier run had subscriptions, once that is known.
+    pub fn was_in_use(&self) -> Option<bool> {
+        let account = self.account.as_ref();
+        (self.obstacle.is_none()).then(|| account.is_some_and(|account| account.was_in_use()))
     }
 }

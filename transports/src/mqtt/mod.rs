@@ -1,6 +1,6 @@
 //! MQTT 5 and 3.1.1, as a state machine over [`Io`](shardbridge_core::ports::Io).
 //!
-//! A message comes in through `stream`, `buffer`, `inbound` and `mapping::decode`, waiting in `spill`
+//! A message comes in through `stream`, `buffer`, `inbound`, `mapping::decode` and `sorting`, waiting in `spill`
 //! if it must. It goes out through `outbound`, `mapping::encode`, `output` and `stream`. `link`
 //! joins the two ways, and `connection` decides when to dial and to ping.
 
@@ -9,9 +9,12 @@ mod bridging;
 mod buffer;
 mod codec;
 mod connection;
+mod deletions;
+mod dialect;
 mod drops;
 mod filter_tree;
 mod filters;
+mod flights;
 mod inbound;
 mod leftovers;
 mod link;
@@ -20,7 +23,9 @@ mod options;
 mod outbound;
 mod output;
 mod oversize;
+mod pace;
 mod places;
+mod sorting;
 mod spill;
 mod stream;
 mod subscriptions;
@@ -36,17 +41,20 @@ use shardbridge_core::ports::bridging::Bridging;
 use shardbridge_core::ports::ledger::{Holdings, LedgerKey};
 use shardbridge_core::ports::{
     Connector, Endpoints, Link, LinkPlan, LinkSetup, ReceiverPlan, SenderPlan, SessionMode,
-    Transport, TransportKeys,
+    SourceUse, Transport, TransportKeys,
 };
 
 use codec::{Qos, Version};
 use filters::Filters;
 use link::MqttLink;
-use options::{SenderOptions, SessionOptions, V311_QOS2_SEND_MAXIMUM};
+use options::{SenderOptions, SessionOptions};
+use sorting::echoes::{Board, Boards};
 
 /// The `mqtt` transport.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Mqtt;
+#[derive(Debug, Default)]
+pub struct Mqtt {
+    boards: Boards,
+}
 
 impl Transport for Mqtt {
     fn name(&self) -> &'static str {
@@ -105,6 +113,8 @@ impl Transport for Mqtt {
             filters,
             sends_qos2,
             per_shard: false,
+            usage: SourceUse::default(),
+            board: self.boards.of(&site.name),
         };
         if !session.per_shard || senders.is_empty() {
             return vec![whole.into_plan(receivers, senders)];
@@ -142,20 +152,13 @@ struct Blueprint {
     filters: Arc<Filters>,
     sends_qos2: bool,
     per_shard: bool,
+    usage: SourceUse,
+    board: Arc<Board>,
 }
 
 impl Blueprint {
     fn of(connector: &dyn Connector) -> Option<&Self> {
         (connector as &dyn Any).downcast_ref()
-    }
-
-    fn send_maximum(&self) -> u16 {
-        let is_blind = self.options.version == Version::V311 && self.sends_qos2;
-        self.options.send_maximum.unwrap_or(if is_blind {
-            V311_QOS2_SEND_MAXIMUM
-        } else {
-            u16::MAX
-        })
     }
 
     fn into_plan(self, receivers: Vec<ReceiverPlan>, senders: Vec<SenderPlan>) -> LinkPlan {
@@ -200,7 +203,9 @@ impl Connector for Blueprint {
                 identity: self.options.client_id.clone(),
             },
             is_exclusive: self.mode == SessionMode::Exclusive,
-            entries: self.filters.needed(self.options.version == Version::V5),
+            entries: self
+                .filters
+                .needed(self.options.version != Some(Version::V311)),
             check_entry: topic::check_filter,
         })
     }
@@ -212,11 +217,18 @@ impl Connector for Blueprint {
         Some(Arc::new(lasting))
     }
 
+    fn fitted_to(&self, usage: SourceUse) -> Option<Arc<dyn Connector>> {
+        Some(Arc::new(Self {
+            usage,
+            ..self.clone()
+        }))
+    }
+
     /// The session's entry is the same, so only what follows from its endpoints can differ.
     fn can_become(&self, next: &dyn Connector) -> bool {
         let terms = |own: &Self| {
             let (expiry_s, has_will) = (own.options.session_expiry_s, own.options.will.is_some());
-            (own.mode, expiry_s, has_will, own.send_maximum())
+            (own.mode, expiry_s, has_will)
         };
         Self::of(next).is_some_and(|next| terms(self) == terms(next))
     }

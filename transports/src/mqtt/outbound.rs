@@ -6,102 +6,61 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use shardbridge_core::envelope::Property;
 use shardbridge_core::ports::{Offer, Outcome, Outgoing, Ticket};
 use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::time::{Moment, Now};
 
 use super::codec::control::{self, Terms};
 use super::codec::reason::{self, Answer};
-use super::codec::{Qos, Version, kind};
+use super::codec::{Dialect, Qos, Version, kind};
 use super::connection::{Blame, Loss};
-use super::drops;
+use super::deletions;
+use super::flights::{Flight, Lane};
 use super::mapping::{Encoder, Publish};
-use super::options::{Retain, SenderOptions};
+use super::options::{Retain, SenderOptions, V311_QOS2_SEND_MAXIMUM};
 use super::output::Output;
+use super::pace::Pace;
+use super::sorting::Sorter;
 use crate::poison::{Clue, PoisonHunt};
 
 /// A broker takes a QoS 2 PUBLISH whose id awaits PUBREL for a duplicate, and discards it. So the
 /// ids are few enough to release them all on a resumed session, and they rise with the messages, so
 /// that this releases the messages in order.
 const QOS2_IDS: RangeInclusive<u16> = 1..=4096;
-const QOS1_IDS: RangeInclusive<u16> = 4097..=*drops::PACKET_IDS.start() - 1;
+const QOS1_IDS: RangeInclusive<u16> = 4097..=*deletions::PACKET_IDS.start() - 1;
+
+/// How long the PUBCOMPs of a sweep may take.
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
+/// So many connections may end over QoS 2, at a broker that has never answered it.
+const QOS2_DOUBTS_MAX: u32 = 2;
 
 pub type Outcomes = Vec<(Ticket, Outcome)>;
 
-#[derive(Clone, Copy)]
-struct Flight {
-    ticket: Ticket,
-    serial: u64,
-    /// Where its packet starts in the output.
-    position: u64,
-}
-
-/// The flights of one QoS, whose packet ids follow one another round a range.
-struct Lane {
-    ids: RangeInclusive<u16>,
-    /// How far into the range the id of `flights[0]` is.
-    start: usize,
-    /// `None` where a later message was answered before an earlier one.
-    flights: VecDeque<Option<Flight>>,
-}
-
-impl Lane {
-    fn new(ids: RangeInclusive<u16>) -> Self {
-        Self {
-            ids,
-            start: 0,
-            flights: VecDeque::new(),
-        }
-    }
-
-    #[inline]
-    fn wrap(&self, offset: usize) -> usize {
-        offset.checked_sub(self.ids.len()).unwrap_or(offset)
-    }
-
-    #[inline]
-    fn next_id(&self, may_wrap: bool) -> Option<u16> {
-        let end = self.start + self.flights.len();
-        let used = if may_wrap { self.flights.len() } else { end };
-        (used < self.ids.len()).then(|| self.ids.start() + self.wrap(end) as u16)
-    }
-
-    #[inline]
-    fn slot(&mut self, packet_id: u16) -> Option<&mut Option<Flight>> {
-        if !self.ids.contains(&packet_id) {
-            return None;
-        }
-        let index =
-            self.wrap(usize::from(packet_id - self.ids.start()) + self.ids.len() - self.start);
-        self.flights.get_mut(index)
-    }
-
-    #[inline(always)]
-    fn remove(&mut self, packet_id: u16) -> Option<Flight> {
-        let flight = self.slot(packet_id)?.take();
-        while self
-            .flights
-            .pop_front_if(|flight| flight.is_none())
-            .is_some()
-        {
-            self.start = self.wrap(self.start + 1);
-        }
-        flight
-    }
-
-    fn drain(&mut self) -> impl Iterator<Item = Flight> {
-        self.start = 0;
-        self.flights.drain(..).flatten()
-    }
+/// What the broker had of ours when a connection ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Seen {
+    Nothing,
+    Messages,
+    /// The message that it hangs up over.
+    Culprit,
 }
 
 pub struct Outbound {
     name: String,
     encoder: Encoder,
+    dialect: Dialect,
     terms: Terms,
     sends_qos2: bool,
-    send_maximum: u16,
+    /// `None` once the broker has shown that it does QoS 2.
+    qos2_doubts: Option<u32>,
+    send_maximum: Option<u16>,
+    pace: Pace,
+    /// The position in the output that the broker has read, by its answers, and that of the last ping.
+    read_position: u64,
+    ping_position: u64,
     /// QoS 0 flights, each with the position at which its packet ends.
     unwritten: VecDeque<(Flight, u64)>,
     qos1: Lane,
@@ -110,6 +69,7 @@ pub struct Outbound {
     unanswered: usize,
     /// The PUBCOMPs to come before anything may be sent.
     unswept: usize,
+    sweep_deadline: Moment,
     /// The highest id that the broker may hold half-finished.
     last_unreleased: u16,
     hunt: PoisonHunt,
@@ -122,18 +82,24 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    pub fn new(name: &str, version: Version, send_maximum: u16, sends_qos2: bool) -> Self {
+    pub fn new(name: &str, send_maximum: Option<u16>, sends_qos2: bool) -> Self {
         Self {
             name: name.into(),
-            encoder: Encoder::new(version),
+            encoder: Encoder::new(Version::V5),
+            dialect: Dialect::V5,
             terms: Terms::default(),
             sends_qos2,
+            qos2_doubts: Some(0),
             send_maximum,
+            pace: Pace::default(),
+            read_position: 0,
+            ping_position: 0,
             unwritten: VecDeque::new(),
             qos1: Lane::new(QOS1_IDS),
             qos2: Lane::new(QOS2_IDS),
             unanswered: 0,
             unswept: 0,
+            sweep_deadline: Moment::NEVER,
             last_unreleased: *QOS2_IDS.end(),
             hunt: PoisonHunt::default(),
             is_connected: false,
@@ -145,14 +111,74 @@ impl Outbound {
     }
 
     /// `is_resumed` says that the session is that of the last connection.
-    pub fn connected(&mut self, terms: &Terms, is_resumed: bool, output: &mut Output) {
+    pub fn connected(
+        &mut self,
+        terms: &Terms,
+        dialect: Dialect,
+        is_resumed: bool,
+        output: &mut Output,
+    ) {
         if !is_resumed {
             self.last_unreleased = *QOS2_IDS.end();
         }
         self.is_connected = true;
         (self.terms, self.has_progressed) = (*terms, false);
-        self.terms.receive_maximum = terms.receive_maximum.min(self.send_maximum);
+        (self.dialect, self.encoder) = (dialect, Encoder::new(dialect.version()));
+        (self.read_position, self.ping_position) = (0, 0);
+        if self.qos2_doubts >= Some(QOS2_DOUBTS_MAX) {
+            self.give_up_qos2();
+        }
         self.sweep(output);
+    }
+
+    /// The broker is known to discard what comes too fast.
+    pub fn keep_pace(&mut self) {
+        self.pace.keep();
+    }
+
+    fn give_up_qos2(&mut self) {
+        (self.qos2_doubts, self.unswept) = (Some(QOS2_DOUBTS_MAX), 0);
+        self.terms.qos_max = self.terms.qos_max.min(Qos::One);
+    }
+
+    /// Runs the timers.
+    pub fn poll(&mut self, now: Moment) {
+        if self.unswept == 0 || self.qos2_doubts.is_none() {
+            self.sweep_deadline = Moment::NEVER;
+        } else if now >= self.sweep_deadline {
+            self.give_up_qos2();
+            self.sweep_deadline = Moment::NEVER;
+        } else {
+            self.sweep_deadline = self.sweep_deadline.min(now + SWEEP_TIMEOUT);
+        }
+    }
+
+    pub fn deadline(&self, now: Moment) -> Moment {
+        self.sweep_deadline.min(self.pace.deadline(now))
+    }
+
+    /// A ping was put at this position of the output.
+    pub fn pinged(&mut self, position: u64) {
+        self.ping_position = position;
+    }
+
+    pub fn ping_answered(&mut self) {
+        self.read_position = self.read_position.max(self.ping_position);
+    }
+
+    /// A message has gone unanswered for too long, so the connection is about to end.
+    pub fn timed_out(&mut self, now: Moment) {
+        let passed_over = (self.qos1.iter()).filter(|flight| flight.position < self.read_position);
+        if self.has_progressed && passed_over.count() > 1 {
+            let rate = self.pace.slow_down(now);
+            tracing::warn!(
+                "{}: the broker reads messages and leaves some unanswered, as under a rate limit; sending {rate} a second",
+                self.name
+            );
+        }
+        if !self.qos2.is_empty() {
+            self.qos2_doubts = self.qos2_doubts.map(|_| QOS2_DOUBTS_MAX);
+        }
     }
 
     /// Prepares for a QoS 2 sender. `output` is that of the connection, if one stands.
@@ -162,8 +188,13 @@ impl Outbound {
         }
     }
 
-    /// Releases the ids that an earlier connection may have left half-finished.
+    /// Settles the window, and releases the ids that an earlier connection may have left half-finished.
     fn sweep(&mut self, output: &mut Output) {
+        let is_blind = self.dialect != Dialect::V5 && self.sends_qos2;
+        let window = self
+            .send_maximum
+            .or(is_blind.then_some(V311_QOS2_SEND_MAXIMUM));
+        self.terms.receive_maximum = self.terms.receive_maximum.min(window.unwrap_or(u16::MAX));
         if self.terms.session_present && self.sends_qos2 && self.terms.qos_max == Qos::Two {
             (1..=self.last_unreleased)
                 .for_each(|packet_id| output.put_control(control::ack(kind::PUBREL, packet_id)));
@@ -199,7 +230,8 @@ impl Outbound {
         &mut self,
         ticket: Ticket,
         outgoing: Outgoing<'_>,
-        unix_ms: u64,
+        now: Now,
+        sorter: &mut Sorter,
         output: &mut Output,
     ) -> Offer {
         let is_quiet = !self.is_waiting();
@@ -216,7 +248,7 @@ impl Outbound {
             Qos::One => self.qos1.next_id(true),
             Qos::Two => self.qos2.next_id(false),
         };
-        let Some(packet_id) = packet_id else {
+        let Some(packet_id) = packet_id.filter(|_| self.pace.admits(now.moment)) else {
             return Offer::Busy;
         };
         let wants_retain = match sender.retain {
@@ -230,14 +262,16 @@ impl Outbound {
         } else {
             outgoing.address
         };
+        let origin = sorter.echoes.tag(topic, outgoing.envelope.payload());
         let publish = Publish {
             envelope: outgoing.envelope,
             topic,
             qos,
             retain,
             packet_id,
-            unix_ms,
+            unix_ms: now.unix_ms,
             fence: outgoing.fence,
+            origin: origin.as_deref(),
         };
         let flight = Flight {
             ticket,
@@ -248,13 +282,16 @@ impl Outbound {
             Ok(adapted) => self.fields_adapted += adapted,
             Err(reason) => return Offer::Failed(Outcome::Rejected(reason)),
         }
+        if self.dialect != Dialect::V5 {
+            sorter.published(&publish, outgoing.serial, self.dialect);
+        }
         if qos != sender.qos || retain != wants_retain {
             self.note_downgrade(qos != sender.qos, retain != wants_retain);
         }
         match qos {
             Qos::Zero => self.unwritten.push_back((flight, output.end())),
-            Qos::One => self.qos1.flights.push_back(Some(flight)),
-            Qos::Two => self.qos2.flights.push_back(Some(flight)),
+            Qos::One => self.qos1.push(flight),
+            Qos::Two => self.qos2.push(flight),
         }
         self.unanswered += usize::from(qos != Qos::Zero);
         Offer::Taken
@@ -276,7 +313,11 @@ impl Outbound {
 
     #[inline(always)]
     pub fn puback(&mut self, packet_id: u16, answer: Answer<'_>, outcomes: &mut Outcomes) {
-        let flight = self.qos1.remove(packet_id);
+        let mut flight = self.qos1.remove(packet_id);
+        if flight.is_none() && QOS2_IDS.contains(&packet_id) {
+            // RabbitMQ takes QoS 2 as QoS 1.
+            flight = self.qos2.remove(packet_id).inspect(|_| self.give_up_qos2());
+        }
         self.settle(flight, answer, outcomes);
     }
 
@@ -287,6 +328,7 @@ impl Outbound {
         outcomes: &mut Outcomes,
         output: &mut Output,
     ) {
+        self.qos2_doubts = None;
         if answer.is_failure() {
             let flight = self.qos2.remove(packet_id);
             self.settle(flight, answer, outcomes);
@@ -302,6 +344,7 @@ impl Outbound {
 
     /// Some brokers pass a message on only at PUBREL, so it is accepted no sooner than this.
     pub fn pubcomp(&mut self, packet_id: u16, answer: Answer<'_>, outcomes: &mut Outcomes) {
+        self.qos2_doubts = None;
         if self.unswept > 0 {
             self.unswept -= 1;
         } else {
@@ -310,11 +353,14 @@ impl Outbound {
         }
     }
 
-    /// Ends every flight. The socket had the output up to `written`. Returns whether the broker may
-    /// have seen one of them.
-    pub fn disconnected(&mut self, loss: &Loss, written: u64, outcomes: &mut Outcomes) -> bool {
+    /// Ends every flight. The socket had the output up to `written`. Returns what the broker has seen.
+    pub fn disconnected(&mut self, loss: &Loss, written: u64, outcomes: &mut Outcomes) -> Seen {
+        // MQTT 5 has a way to refuse QoS 2, so a hang-up there has another cause.
+        if self.dialect != Dialect::V5 && (self.unswept > 0 || !self.qos2.is_empty()) {
+            self.qos2_doubts = self.qos2_doubts.map(|doubts| doubts + 1);
+        }
         if std::mem::take(&mut self.is_connected) && self.sends_qos2 && self.unswept == 0 {
-            self.last_unreleased = (self.qos2.start + self.qos2.flights.len()) as u16;
+            self.last_unreleased = self.qos2.used() as u16;
         }
         let unwritten = self.unwritten.drain(..).map(|(flight, _)| flight);
         let mut flights: Vec<_> = unwritten
@@ -348,7 +394,11 @@ impl Outbound {
                 .iter()
                 .map(|flight| (flight.ticket, outcome.clone())),
         );
-        was_seen
+        match outcome {
+            Outcome::Interrupted if was_seen => Seen::Messages,
+            Outcome::Interrupted => Seen::Nothing,
+            _ => Seen::Culprit,
+        }
     }
 
     /// An answer to no flight is ignored: brokers repeat some after a session resumes.
@@ -356,6 +406,7 @@ impl Outbound {
     fn settle(&mut self, flight: Option<Flight>, answer: Answer<'_>, outcomes: &mut Outcomes) {
         if let Some(flight) = flight {
             self.unanswered -= 1;
+            self.read_position = self.read_position.max(flight.position);
             self.hunt.answered(flight.serial);
             self.has_progressed |= !answer.is_failure();
             outcomes.push((

@@ -12,10 +12,13 @@ pub fn site(session: &Session<'_>, options: &SessionOptions) -> Site {
     // The URLs of a session are ways to one broker, in any order.
     let authorities =
         (options.brokers.iter()).map(|broker| site::authority(&broker.host, broker.port));
+    let site = site::of_session("mqtt", session, &authorities.min().unwrap_or_default());
+    let client_id = session.endpoint.options.section("session").get("client_id");
     Site {
-        marker_gap: (options.version == Version::V311)
+        reader: format!("{} {:?}", site.reader, client_id.and_then(|id| id.text())),
+        marker_gap: (options.version == Some(Version::V311))
             .then(|| "MQTT 3.1.1 has no headers; set `protocol_version: v5`".into()),
-        ..site::of_session("mqtt", session, &authorities.min().unwrap_or_default())
+        ..site
     }
 }
 

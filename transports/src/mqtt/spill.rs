@@ -11,15 +11,15 @@ use bytes::Bytes;
 use shardbridge_core::ports::{Io, ScratchFile};
 
 use super::buffer::ReceiveBuffer;
-use super::codec::{Header, Malformed, Qos, Reader};
+use super::codec::{Dialect, Header, Malformed, Qos, Reader};
 use super::oversize::Overflow;
 
 const MEMORY_BYTES_MAX: usize = 1 << 20;
 /// A file takes no more once it has this much, so that disk space is given back in steps.
 pub const SEGMENT_BYTES: u64 = 64 << 20;
 const SPILL_BYTES_MAX: u64 = 8 << 30;
-/// The epoch, the time, and whether there is an overflow.
-const PREFIX_BYTES: usize = 4 + 8 + 1;
+/// The epoch, the time, the dialect, and whether there is an overflow.
+const PREFIX_BYTES: usize = 4 + 8 + 1 + 1;
 
 /// A received PUBLISH.
 pub struct Record {
@@ -27,6 +27,7 @@ pub struct Record {
     pub header: Header,
     /// The number of the connection that brought it.
     pub epoch: u32,
+    pub dialect: Dialect,
     pub unix_ms: u64,
     /// What `frame` lacks of an oversize packet.
     pub overflow: Option<Box<Overflow>>,
@@ -125,6 +126,7 @@ impl Spill {
         self.size_bytes += record.size_bytes();
         self.tail.extend(&record.epoch.to_be_bytes());
         self.tail.extend(&record.unix_ms.to_be_bytes());
+        self.tail.push_back(record.dialect as u8);
         self.tail.push_back(record.overflow.is_some().into());
         self.tail.extend(&record.frame[..]);
         self.overflows
@@ -185,6 +187,10 @@ impl Spill {
             u32::from_be_bytes(prefix.array()?),
             u64::from_be_bytes(prefix.array()?),
         );
+        let number = prefix.byte()?;
+        let dialect = [Dialect::V311, Dialect::Bridge]
+            .into_iter()
+            .find(|dialect| *dialect as u8 == number);
         let overflow = if prefix.byte()? == 0 {
             None
         } else {
@@ -195,6 +201,7 @@ impl Spill {
             frame: self.head.take(header.size_bytes),
             header,
             epoch,
+            dialect: dialect.unwrap_or(Dialect::V5),
             unix_ms,
             overflow,
         }))

@@ -7,6 +7,7 @@ use shardbridge_core::ports::{Io, SocketId};
 
 use super::options::Broker;
 use super::output::Output;
+use crate::net::{dial, tls::describe};
 
 /// How much is encrypted for one write.
 const CIPHERTEXT_BYTES_MAX: usize = 256 << 10;
@@ -25,7 +26,12 @@ struct Tls {
 }
 
 impl Stream {
-    pub fn connect(io: &mut dyn Io, broker: &Broker) -> Result<Self, rustls::Error> {
+    /// `first_address` is as for [`dial::connect`].
+    pub fn connect(
+        io: &mut dyn Io,
+        broker: &Broker,
+        first_address: usize,
+    ) -> Result<Self, rustls::Error> {
         let mut tls = None;
         if let Some((config, name)) = &broker.tls {
             let mut connection = ClientConnection::new(config.clone(), name.clone())?;
@@ -35,8 +41,10 @@ impl Stream {
                 ciphertext: Output::default(),
             }));
         }
+        let (host, port) = (broker.host.clone(), broker.port);
+        let dial = Box::new(move || dial::connect(&host, port, first_address));
         Ok(Self {
-            socket: io.connect(&broker.host, broker.port),
+            socket: io.connect(&broker.host, port, dial),
             tls,
             written: 0,
         })
@@ -58,7 +66,8 @@ impl Stream {
         tls.connection.read_tls(&mut Socket(io, self.socket))?;
         tls.connection.process_new_packets().map_err(|error| {
             io::Error::other(format!(
-                "TLS failed: {error}; check the `tls` section and the port"
+                "TLS failed: {}; check the `tls` section and the port",
+                describe(&error)
             ))
         })?;
         tls.read_plaintext(buffer)

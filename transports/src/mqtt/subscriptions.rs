@@ -1,4 +1,4 @@
-//! Keeping the subscriptions in place, and telling from them whom a message is for.
+//! Keeping the subscriptions in place.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::ports::ledger::Account;
 use shardbridge_core::time::Moment;
 
-use super::codec::control::{Subscribe, Terms, put_unsubscribe};
-use super::codec::reason::Answer;
-use super::codec::{Malformed, Version};
+use super::codec::control::{Replay, Subscribe, Terms, put_unsubscribe};
+use super::codec::reason::{Answer, IDENTIFIERS_UNSUPPORTED};
+use super::codec::{Malformed, Qos, Version};
 use super::connection::{Blame, Loss};
-use super::filters::{Filter, Filters, Receivers};
+use super::filters::{Filter, Filters, REPLAY_IDENTIFIER};
 use super::leftovers::Leftovers;
 use super::options::SessionOptions;
 use super::output::Output;
@@ -28,8 +28,31 @@ enum Request {
     /// For the filter at this position.
     Subscribe(usize),
     Unsubscribe(String),
-    /// The filters have changed since it was sent, so its answer says nothing of them.
+    /// Its answer says nothing: another follows it, or the filters have changed since.
     Outdated,
+}
+
+/// What the subscriptions have to know of a new connection.
+pub struct Footing<'a> {
+    pub terms: &'a Terms,
+    pub version: Version,
+    /// The position of the broker.
+    pub broker: usize,
+    /// Whether the session is that of the last connection.
+    pub is_resumed: bool,
+    /// Whether to ask for the retained values again.
+    pub refreshes: bool,
+    /// Why a `$share` filter would bring nothing, if it is granted.
+    pub share_obstacle: Option<&'static str>,
+}
+
+/// How far a filter has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Grant {
+    Missing,
+    /// An earlier connection had it, which proves nothing: another client may have reset the session.
+    Earlier,
+    InPlace,
 }
 
 /// The subscriptions of one link. A round asks for all that are missing, and then removes the
@@ -37,12 +60,18 @@ enum Request {
 pub struct Subscriptions {
     name: String,
     filters: Arc<Filters>,
-    leftovers: Leftovers,
+    pub leftovers: Leftovers,
     version: Version,
     no_local: bool,
     has_identifiers: bool,
-    /// Per filter, whether the broker's session is known to have it.
-    granted: Vec<bool>,
+    /// Whether a broker has refused identifiers that it had offered.
+    distrusts_identifiers: bool,
+    qos_max: Qos,
+    has_been_answered: bool,
+    refreshes: bool,
+    share_obstacle: Option<&'static str>,
+    /// Per filter.
+    grants: Vec<Grant>,
     /// Per filter, the last code that was logged.
     logged: Vec<Option<u8>>,
     /// The filter that the round has come to.
@@ -69,10 +98,15 @@ impl Subscriptions {
             name: name.into(),
             filters: Arc::default(),
             leftovers: Leftovers::new(name, account, options.brokers.len()),
-            version: options.version,
+            version: Version::V5,
             no_local: options.no_local,
-            has_identifiers: options.version == Version::V5,
-            granted: Vec::new(),
+            has_identifiers: options.version != Some(Version::V311),
+            distrusts_identifiers: false,
+            qos_max: Qos::Two,
+            has_been_answered: false,
+            refreshes: false,
+            share_obstacle: None,
+            grants: Vec::new(),
             logged: Vec::new(),
             next: 0,
             requests: Vec::new(),
@@ -86,8 +120,8 @@ impl Subscriptions {
         subscriptions
     }
 
-    pub fn has_filters(&self, filters: &Filters) -> bool {
-        *self.filters == *filters
+    pub fn filters(&self) -> &Filters {
+        &self.filters
     }
 
     /// Replaces the filters, with or without a connection. Those that are unchanged are not asked
@@ -95,14 +129,13 @@ impl Subscriptions {
     pub fn set_filters(&mut self, filters: Arc<Filters>) {
         let has_identifiers = self.has_identifiers;
         let terms = |filter: &Filter| (filter.qos, has_identifiers.then_some(filter.identifier));
-        let in_place: BTreeMap<_, _> = (self.filters.all.iter().zip(&self.granted))
-            .filter(|(_, is_granted)| **is_granted)
-            .map(|(filter, _)| (&filter.text, terms(filter)))
+        let before: BTreeMap<_, _> = (self.filters.all.iter().zip(&self.grants))
+            .map(|(filter, grant)| ((&filter.text, terms(filter)), *grant))
             .collect();
-        self.granted = (filters.all.iter())
-            .map(|filter| {
-                filter.is_needed(has_identifiers)
-                    && in_place.get(&filter.text) == Some(&terms(filter))
+        self.grants = (filters.all.iter())
+            .map(|filter| match before.get(&(&filter.text, terms(filter))) {
+                Some(grant) if filter.is_needed(has_identifiers) => *grant,
+                _ => Grant::Missing,
             })
             .collect();
         self.logged = vec![None; filters.all.len()];
@@ -112,23 +145,42 @@ impl Subscriptions {
         self.start_over();
     }
 
-    /// Starts over on a new connection. `is_resumed` says that the session is as we left it.
-    pub fn connected(&mut self, terms: &Terms, broker: usize, is_resumed: bool) {
-        if !is_resumed {
-            self.granted.fill(false);
+    /// Starts over on a new connection.
+    pub fn connected(&mut self, footing: &Footing<'_>) {
+        for grant in &mut self.grants {
+            let was_granted = footing.is_resumed && *grant != Grant::Missing;
+            *grant = if was_granted {
+                Grant::Earlier
+            } else {
+                Grant::Missing
+            };
         }
-        if self.has_identifiers != terms.identifiers_available {
-            self.has_identifiers = terms.identifiers_available;
-            for (granted, filter) in self.granted.iter_mut().zip(&self.filters.all) {
-                *granted &= filter.is_needed(self.has_identifiers);
-            }
-            self.leftovers
-                .want(self.filters.needed(self.has_identifiers));
+        // AWS IoT Core leaves a SUBSCRIBE of QoS 2 unanswered.
+        let is_unanswered_qos2 = |request: &Request| matches!(request, Request::Subscribe(position) if self.filters.all[*position].qos == Qos::Two);
+        if footing.terms.qos_max < Qos::Two
+            || (!self.has_been_answered && self.requests.iter().flatten().any(is_unanswered_qos2))
+        {
+            self.qos_max = Qos::One;
         }
-        self.leftovers.connected(broker);
+        (self.version, self.refreshes) = (footing.version, footing.refreshes);
+        self.share_obstacle = footing.share_obstacle;
+        self.use_identifiers(footing.terms.identifiers_available && !self.distrusts_identifiers);
+        self.leftovers.connected(footing.broker);
         self.requests.clear();
         self.unanswered = 0;
         self.start_over();
+    }
+
+    /// The broker has refused identifiers.
+    pub fn give_up_identifiers(&mut self) {
+        self.distrusts_identifiers = true;
+        self.use_identifiers(false);
+    }
+
+    fn use_identifiers(&mut self, has_identifiers: bool) {
+        if std::mem::replace(&mut self.has_identifiers, has_identifiers) != has_identifiers {
+            self.leftovers.want(self.filters.needed(has_identifiers));
+        }
     }
 
     pub fn trouble(&self) -> Option<&str> {
@@ -183,7 +235,7 @@ impl Subscriptions {
             self.unsubscribe(output, now);
         }
         if !self.awaits_answer() {
-            self.round_is_over = true;
+            (self.round_is_over, self.refreshes) = (true, self.refreshes && self.round_was_refused);
             if self.round_was_refused || self.leftovers.remain() {
                 self.deadline = now + RETRY_AFTER;
             }
@@ -195,27 +247,67 @@ impl Subscriptions {
     }
 
     fn subscribe(&mut self, output: &mut Output, now: Moment) {
-        while self.requests.len() < UNANSWERED_MAX
+        while self.requests.len() + 1 < UNANSWERED_MAX
             && let Some(position) = self.next_missing()
         {
-            let filter = &self.filters.all[position];
-            let subscribe = Subscribe {
+            self.next = position + 1;
+            let filters = self.filters.clone();
+            let filter = &filters.all[position];
+            if let Some(obstacle) = self.share_obstacle.filter(|_| filter.is_shared()) {
+                self.refused(
+                    position,
+                    None,
+                    format!("{:?} would bring nothing, as {obstacle}", filter.text),
+                );
+                continue;
+            }
+            let mut subscribe = Subscribe {
                 packet_id: self.next_packet_id(),
                 filter: &filter.text,
-                qos: filter.qos,
+                qos: filter.qos.min(self.qos_max),
                 no_local: self.no_local && !filter.is_shared(),
+                replay: match self.grants[position] {
+                    Grant::Missing => Replay::IfNew,
+                    _ => Replay::Never,
+                },
                 identifier: self.has_identifiers.then_some(filter.identifier),
             };
+            if self.refreshes && !filter.is_shared() {
+                subscribe.replay = Replay::Always;
+                if self.has_identifiers {
+                    // Its identifier tells the replay from live messages. The second SUBSCRIBE replaces it at once.
+                    let identifier = Some(REPLAY_IDENTIFIER);
+                    output.put(|out| {
+                        Subscribe {
+                            identifier,
+                            ..subscribe
+                        }
+                        .put(out, self.version)
+                    });
+                    self.await_answer(Request::Outdated, now);
+                    (subscribe.packet_id, subscribe.replay) =
+                        (self.next_packet_id(), Replay::Never);
+                }
+            }
             output.put(|out| subscribe.put(out, self.version));
             self.await_answer(Request::Subscribe(position), now);
-            self.next = position + 1;
         }
+    }
+
+    fn refused(&mut self, position: usize, code: Option<u8>, cause: String) {
+        let code = code.unwrap_or(u8::MAX);
+        if self.logged[position].replace(code) != Some(code) {
+            tracing::warn!("{}: {cause}; it will be asked again", self.name);
+        }
+        (self.trouble, self.round_was_refused) = (Some(cause), true);
     }
 
     /// A leftover stays for as long as it may bring the messages of a filter that was refused.
     fn unsubscribe(&mut self, output: &mut Output, now: Moment) {
-        let refused: Vec<_> = (self.filters.all.iter().zip(&self.granted))
-            .filter(|(filter, is_granted)| !**is_granted && filter.is_needed(self.has_identifiers))
+        let refused: Vec<_> = (self.filters.all.iter().zip(&self.grants))
+            .filter(|(filter, grant)| {
+                **grant != Grant::InPlace && filter.is_needed(self.has_identifiers)
+            })
             .collect();
         let stands_in = |text: &str| refused.iter().any(|(filter, _)| filter.overlaps(text));
         for text in self.leftovers.take_due(UNANSWERED_MAX, stands_in) {
@@ -263,16 +355,20 @@ impl Subscriptions {
             _ => return Err(Malformed("a SUBACK answers no SUBSCRIBE")),
         };
         let Filter { text, qos, .. } = &self.filters.all[position];
-        let is_news = self.logged[position].replace(answer.code) != Some(answer.code);
-        self.granted[position] = !answer.is_failure();
-        if answer.is_failure() {
+        self.has_been_answered |= *qos == Qos::Two;
+        if answer.code == IDENTIFIERS_UNSUPPORTED && !self.distrusts_identifiers {
+            self.give_up_identifiers();
+            (self.requests.iter_mut().flatten()).for_each(|request| *request = Request::Outdated);
+            self.start_over();
+            return Ok(());
+        } else if answer.is_failure() {
             let cause = format!("the broker refused the subscription to {text:?}: {answer}");
-            if is_news {
-                tracing::warn!("{}: {cause}; it will be asked again", self.name);
-            }
-            self.trouble = Some(cause);
-            self.round_was_refused = true;
-        } else if is_news && answer.code < *qos as u8 {
+            self.refused(position, Some(answer.code), cause);
+            return Ok(());
+        }
+        self.grants[position] = Grant::InPlace;
+        let is_news = self.logged[position].replace(answer.code) != Some(answer.code);
+        if is_news && answer.code < *qos as u8 {
             let risk = if answer.code == 0 {
                 ", so its messages can be lost"
             } else {
@@ -286,71 +382,6 @@ impl Subscriptions {
             );
         }
         Ok(())
-    }
-
-    /// The receivers of a message, or `None` if it is a spare copy of one that they all get anyway.
-    #[inline]
-    pub fn receivers(&self, topic: &[u8], identifiers: &[u32]) -> Option<Receivers> {
-        if let [identifier] = identifiers
-            && let Some(filter) = self.filters.find(*identifier)
-            && !filter.has_rivals
-        {
-            // A copy of unknown length is a call, which costs more than the rest of this path.
-            return Some(match filter.receivers[..] {
-                [only] => Receivers::from_buf_and_len([only; _], 1),
-                _ => filter.receivers.clone(),
-            });
-        }
-        let mut receivers = Receivers::new();
-        let mut is_identified = !identifiers.is_empty();
-        for identifier in identifiers {
-            let Some(filter) = self.filters.find(*identifier) else {
-                is_identified = false;
-                continue;
-            };
-            for receiver in &filter.receivers {
-                if !receivers.contains(receiver)
-                    && !self.rival_serves(filter, *receiver, topic, identifiers)
-                {
-                    receivers.push(*receiver);
-                }
-            }
-        }
-        if is_identified {
-            return (!receivers.is_empty()).then_some(receivers);
-        }
-        self.filters.any_matching(topic, |filter| {
-            receivers.extend_from_slice(&filter.receivers);
-            false
-        });
-        self.filters.add_retiring(topic, &mut receivers);
-        receivers.sort_unstable();
-        receivers.dedup();
-        Some(receivers)
-    }
-
-    /// Whether some receiver asks for this topic.
-    pub fn brings(&self, topic: &str) -> bool {
-        (self.receivers(topic.as_bytes(), &[])).is_some_and(|receivers| !receivers.is_empty())
-    }
-
-    /// Whether an earlier filter brings `receiver` a separate copy. Filters are subscribed to in
-    /// their order, so that one was in place whenever `filter` was.
-    fn rival_serves(
-        &self,
-        filter: &Filter,
-        receiver: u16,
-        topic: &[u8],
-        identifiers: &[u32],
-    ) -> bool {
-        filter.has_rivals
-            && self.filters.any_matching(topic, |rival| {
-                rival.position < filter.position
-                    && !rival.is_shared()
-                    && self.granted[rival.position]
-                    && !identifiers.contains(&rival.identifier)
-                    && rival.receivers.contains(&receiver)
-            })
     }
 
     fn start_over(&mut self) {
@@ -372,7 +403,8 @@ impl Subscriptions {
     fn next_missing(&mut self) -> Option<usize> {
         let all = &self.filters.all;
         let is_missing = |position: &usize| {
-            !self.granted[*position] && all[*position].is_needed(self.has_identifiers)
+            self.grants[*position] != Grant::InPlace
+                && all[*position].is_needed(self.has_identifiers)
         };
         let found = (self.next..all.len()).find(is_missing);
         self.next = found.unwrap_or(all.len());

@@ -27,7 +27,7 @@ impl Io for NoIo {
     fn now(&mut self) -> Now {
         Now::default()
     }
-    fn connect(&mut self, _: &str, _: u16) -> SocketId {
+    fn connect(&mut self, _: &str, _: u16, _: shardbridge_core::ports::Dial) -> SocketId {
         unreachable!()
     }
     fn read(&mut self, _: SocketId, _: &mut [u8]) -> io::Result<usize> {

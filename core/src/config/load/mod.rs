@@ -193,7 +193,7 @@ fn compile(root: &Section<'_>, bridges: Option<&Bridges>, extensions: &Extension
     let processors = Processors::read(root, extensions);
     let routes = Routes::read(root, &declared, &bindings);
     bridges.inspect(|bridges| bridges.mark_used(&declared));
-    let links = links::plan(&declared, &settings);
+    let mut links = links::plan(&declared, &settings);
 
     let mut compiled = routes.compile(
         &bindings.compile(&links),
@@ -218,7 +218,14 @@ fn compile(root: &Section<'_>, bridges: Option<&Bridges>, extensions: &Extension
         bindings.warn_of_unused();
         processors.warn_of_unused();
         let listed: Vec<_> = entries().take(compiled.len()).collect();
-        loops::guard(root, &listed, &mut compiled, settings.limits, loop_guard);
+        loops::guard(
+            root,
+            &listed,
+            &mut compiled,
+            &mut links.in_use,
+            &settings,
+            loop_guard,
+        );
         coupling::warn(entries().zip(&compiled), &links.in_use);
         fencing::check(entries().zip(&compiled), &links.in_use, &settings.lease);
     }

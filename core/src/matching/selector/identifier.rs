@@ -17,6 +17,10 @@ pub(crate) enum Identifier {
     Timestamp,
     Priority,
     DeliveryMode,
+    GroupId,
+    GroupSequence,
+    UserId,
+    AppId,
     Header(Box<str>),
 }
 
@@ -30,6 +34,10 @@ impl Identifier {
             Timestamp,
             Priority,
             DeliveryMode,
+            GroupId,
+            GroupSequence,
+            UserId,
+            AppId,
         ]
         .into_iter()
         .find(|field| field.name() == name)
@@ -44,6 +52,10 @@ impl Identifier {
             Self::Timestamp => "JMSTimestamp",
             Self::Priority => "JMSPriority",
             Self::DeliveryMode => "JMSDeliveryMode",
+            Self::GroupId => "JMSXGroupID",
+            Self::GroupSequence => "JMSXGroupSeq",
+            Self::UserId => "JMSXUserID",
+            Self::AppId => "JMSXAppID",
             Self::Header(name) => name,
         }
     }
@@ -66,6 +78,11 @@ impl Identifier {
             Self::Type => native(Property::Type)
                 .or_else(|| native(Property::Subject))
                 .or_else(header),
+            Self::GroupId => header().or_else(|| native(Property::GroupId)),
+            Self::GroupSequence => header().or_else(|| envelope.header("amqp10.group_sequence")),
+            // Its broker vouches for the property, and anyone can set a header.
+            Self::UserId => native(Property::UserId).or_else(header),
+            Self::AppId => header().or_else(|| native(Property::AppId)),
             Self::Timestamp => native(Property::Timestamp).or_else(header),
             Self::Priority => native(Property::Priority)
                 .or_else(header)

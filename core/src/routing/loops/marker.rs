@@ -1,26 +1,29 @@
 //! The `x-bridge.via` header: `1:r:PLACE,PLACE`.
 //!
 //! That is the format's version, `b` if a bridge made the copy and `r` if a route did, and the
-//! places that the message was read from, oldest first. Each is 48 bits of a hash, in hexadecimal.
+//! places that the message was read from, oldest first. Each is 48 bits of a hash, in lower-case hexadecimal.
+//! An entry that starts with `F` is no place, but a hash of the payload that the places have seen.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::envelope::{Envelope, Value};
 use crate::plan::Limits;
+use crate::ports::LOOP_HEADER;
+use crate::ports::places::Site;
 
-const NAME: &str = "x-bridge.via";
 const BY_BRIDGE: &[u8] = b"1:b:";
 const BY_ROUTE: &[u8] = b"1:r:";
 const PLACE_DIGITS: usize = 12;
+const SUM_TAG: u8 = b'F';
 
 /// A scope of a broker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Scope(u64);
 
 impl Scope {
-    /// The one that holds a broker's scopes.
-    pub fn of_broker(name: &str) -> Self {
-        Self::default().inner(name.as_bytes())
+    /// The one that holds a broker's scopes. A local name is of the deployment that `realm` stands for.
+    pub fn of_broker(site: &Site, realm: u64) -> Self {
+        Self(if site.is_local { realm } else { 0 }).inner(site.name.as_bytes())
     }
 
     pub fn inner(self, name: &[u8]) -> Self {
@@ -28,15 +31,29 @@ impl Scope {
     }
 
     pub fn place(self, address: &[u8]) -> Place {
-        let hash = self.inner(address).0;
-        let digit = |position| b"0123456789abcdef"[(hash >> (60 - 4 * position)) as usize & 15];
-        Place(std::array::from_fn(digit))
+        Place::of(self.inner(address).0)
     }
 }
 
 /// A place, as the marker writes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Place([u8; PLACE_DIGITS]);
+
+impl Place {
+    /// Counts a hop, and is nowhere.
+    const FORGOTTEN: Self = Self([b'0'; PLACE_DIGITS]);
+
+    fn of(hash: u64) -> Self {
+        let digit = |position| b"0123456789abcdef"[(hash >> (60 - 4 * position)) as usize & 15];
+        Self(std::array::from_fn(digit))
+    }
+
+    fn sum(envelope: &Envelope) -> Self {
+        let mut sum = Self::of(xxh3_64(envelope.payload()));
+        sum.0[0] = SUM_TAG;
+        sum
+    }
+}
 
 /// A message's marker. Its memory is reused from one message to the next.
 #[derive(Default)]
@@ -56,6 +73,20 @@ impl Marker {
         self.places.clear();
         let digits = entries(list).filter_map(<[u8]>::first_chunk);
         self.places.extend(digits.copied().map(Place));
+        let sum = self
+            .places
+            .extract_if(.., |entry| entry.0[0] == SUM_TAG)
+            .last();
+        // Such as a reply that has copied the headers of its request.
+        if sum.is_some_and(|sum| sum != Place::sum(envelope)) {
+            self.is_bridged = false;
+            self.forget_places();
+        }
+    }
+
+    /// For a message that has changed, and so has been nowhere. Its hops still count.
+    pub(super) fn forget_places(&mut self) {
+        self.places.fill(Place::FORGOTTEN);
     }
 
     /// Puts it in place of the markers that `envelope` has.
@@ -63,23 +94,23 @@ impl Marker {
         self.text.clear();
         self.text
             .extend(if self.is_bridged { BY_BRIDGE } else { BY_ROUTE });
-        for Place(digits) in &self.places {
+        for Place(digits) in [&Place::sum(envelope)].into_iter().chain(&self.places) {
             self.text.extend_from_slice(digits);
             self.text.push(b',');
         }
         self.text.pop();
         envelope.retain_headers(|name| !is_name(name));
-        envelope.push_header(NAME, Value::Text(&self.text));
+        envelope.push_header(LOOP_HEADER, Value::Text(&self.text));
     }
 }
 
 fn is_name(name: &[u8]) -> bool {
-    name.eq_ignore_ascii_case(NAME.as_bytes())
+    name.eq_ignore_ascii_case(LOOP_HEADER.as_bytes())
 }
 
 /// Each place with its comma. No limit allows more, so the rest of a longer list is never looked at.
 fn entries(list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    list.chunks(PLACE_DIGITS + 1).take(Limits::HOPS_MAX)
+    list.chunks(PLACE_DIGITS + 1).take(Limits::HOPS_MAX + 1)
 }
 
 /// The flag and the list of places, if `value` is a marker of this format.

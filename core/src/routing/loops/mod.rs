@@ -12,8 +12,11 @@ use marker::{Place, Scope};
 
 use super::{Binding, Dispatch, Trace};
 use crate::envelope::Envelope;
-use crate::ports::places::{Pattern, Reads, Writes};
+use crate::ports::places::{Pattern, Reads, Site, Writes};
 use crate::reason::{Reason, ReasonCode};
+
+/// How many levels the prefixes of a mirror may have.
+const NESTED_LEVELS_MAX: usize = 32;
 
 /// What a route does with the loop marker, besides obeying it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,8 @@ pub(crate) enum Mode {
 
 pub(crate) struct Guard {
     pub mode: Mode,
+    /// Whether its route is known to feed itself.
+    pub is_in_cycle: bool,
     pub reads: Option<Arc<Reads>>,
     broker: Scope,
     /// That of every message, if they share one.
@@ -44,9 +49,9 @@ enum Target {
 }
 
 impl Target {
-    fn new(writes: &Writes) -> Self {
+    fn new(writes: &Writes, realm: u64) -> Self {
         let addressed = Self::Addressed {
-            scope: Scope::of_broker(&writes.site.name).inner(writes.scope.as_bytes()),
+            scope: Scope::of_broker(&writes.site, realm).inner(writes.scope.as_bytes()),
             ignores_case: writes.ignores_case,
         };
         let fixed = writes.address.as_ref();
@@ -73,19 +78,29 @@ impl Guard {
         bindings: &[Arc<Binding>],
         hops_max: usize,
     ) -> Self {
-        let broker = Scope::of_broker(reads.as_ref().map_or("", |reads| &reads.site.name));
-        let scope = reads.as_ref().and_then(|reads| reads.scope.as_ref());
-        let targets = bindings
-            .iter()
-            .map(|binding| binding.sender().writes().map(Target::new));
-        Self {
+        let mut guard = Self {
             mode: Mode::Off,
-            broker,
-            scope: scope.map(|scope| broker.inner(scope.as_bytes())),
-            targets: targets.collect(),
+            is_in_cycle: false,
+            broker: Scope::default(),
+            scope: None,
+            targets: Box::default(),
             reads,
             hops_max,
-        }
+        };
+        guard.name_places(0, bindings);
+        guard
+    }
+
+    /// Works out its places. `realm` stands for the deployment, within which a local name means one broker.
+    pub fn name_places(&mut self, realm: u64, bindings: &[Arc<Binding>]) {
+        let (reads, nowhere) = (self.reads.as_deref(), Site::default());
+        self.broker = Scope::of_broker(reads.map_or(&nowhere, |reads| &reads.site), realm);
+        let scope = reads.and_then(|reads| reads.scope.as_ref());
+        self.scope = scope.map(|scope| self.broker.inner(scope.as_bytes()));
+        let writes = bindings.iter().map(|binding| binding.sender().writes());
+        self.targets = writes
+            .map(|writes| Some(Target::new(writes?, realm)))
+            .collect();
     }
 
     /// Fills `marker` with the message's own, and the place that it was read from.
@@ -98,25 +113,53 @@ impl Guard {
         if self.mode != Mode::Off {
             let address = self.reads.as_ref().and_then(|reads| reads.address.as_ref());
             let address = address.map_or(envelope.source(), String::as_bytes);
-            marker.places.push(self.scope_of(envelope).place(address));
+            let place = self.scope_of(envelope).place(address);
+            // A router that knows this broker by another name has sent it back, and would go on doing so.
+            let is_local = self.reads.as_ref().is_some_and(|reads| reads.site.is_local);
+            if is_local
+                && marker
+                    .places
+                    .iter()
+                    .rev()
+                    .skip(1)
+                    .any(|earlier| *earlier == place)
+            {
+                let detail = "it has come back to a place from which it was forwarded";
+                return Err(Reason::new(ReasonCode::Filtered, detail));
+            }
+            marker.places.push(place);
         }
         Ok(())
     }
 
     /// Removes the dispatches that would go back, and returns their number. If some are left, the
-    /// message gets its new marker.
+    /// message gets its new marker. `received` is the message as it came, if processors may have changed it.
     pub(super) fn leave(
         &self,
         envelope: &mut Envelope,
+        received: Option<&Envelope>,
         marker: &mut Marker,
         dispatches: &mut Vec<Dispatch>,
         bindings: &[Arc<Binding>],
         mut trace: Option<&mut Trace>,
     ) -> Result<usize, Reason> {
         let selected = dispatches.len();
+        if received.is_some_and(|received| received.payload() != envelope.payload()) {
+            marker.forget_places();
+        }
+        // With new headers it may go back to the broker that it was just read from, as the next step of a workflow.
+        let is_restamped =
+            received.is_some_and(|received| !received.headers().eq(envelope.headers()));
+        let is_step = |binding: &Binding| {
+            let sites = self.reads.as_deref().zip(binding.sender().writes());
+            is_restamped && sites.is_some_and(|(reads, writes)| reads.site.name == writes.site.name)
+        };
         dispatches.retain(|Dispatch { binding, address }| {
-            let goes_back = self.targets[*binding as usize]
-                .is_some_and(|target| marker.places.contains(&target.place(address)));
+            let goes_back = self.targets[*binding as usize].is_some_and(|target| {
+                marker.places.contains(&target.place(address))
+                    || (self.is_in_cycle
+                        && self.is_nested_copy(target, address, envelope.source(), marker))
+            }) && !is_step(&bindings[*binding as usize]);
             if let Some(trace) = trace.as_deref_mut().filter(|_| goes_back) {
                 let verdict = "filtered, as the message has been there";
                 trace.push("loop", &bindings[*binding as usize].id, Vec::new(), verdict);
@@ -135,6 +178,29 @@ impl Guard {
             marker.write(envelope);
         }
         Ok(selected - dispatches.len())
+    }
+
+    /// Whether `address` puts another prefix before a place of the same broker, as a mirror of `#` does.
+    fn is_nested_copy(
+        &self,
+        target: Target,
+        address: &[u8],
+        source: &[u8],
+        marker: &Marker,
+    ) -> bool {
+        let (Target::Addressed { scope, .. }, Some(prefix)) =
+            (target, address.strip_suffix(source))
+        else {
+            return false;
+        };
+        let earlier = &marker.places[..marker.places.len().saturating_sub(1)];
+        let separators = memchr::memchr2_iter(b'/', b'.', address).take(NESTED_LEVELS_MAX);
+        // Within one broker, a new prefix is more likely a next step than a mirror.
+        (Some(scope) != self.scope || source.starts_with(prefix))
+            && !earlier.is_empty()
+            && separators
+                .map(|at| target.place(&address[at + 1..]))
+                .any(|place| earlier.contains(&place))
     }
 
     fn scope_of(&self, envelope: &Envelope) -> Scope {

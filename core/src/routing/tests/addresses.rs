@@ -91,7 +91,7 @@ fn only_mqtt_topics_restrict_values() {
 }
 
 #[test]
-fn empty_levels_come_only_from_the_source_or_by_consent() {
+fn empty_levels_come_only_from_the_template_or_the_source_or_by_consent() {
     for (address, value) in [
         ("t/{+v}", "a//b"),
         ("t/{+v}", "/a"),
@@ -115,10 +115,13 @@ fn empty_levels_come_only_from_the_source_or_by_consent() {
     assert_eq!(render("a{+v}b", &with_header(r#""/""#)), "a/b");
     assert_eq!(render("t/{source}", r#"{"source": "/a//"}"#), "t//a//");
     assert_has(&render("t/{source}", r#"{"source": "a.#"}"#), "wildcard");
+    assert_eq!(render("{source}", r#"{"source": "$aws/a"}"#), "$aws/a");
     assert_has(
-        &render("{source}", r#"{"source": "$SYS/a"}"#),
+        &render("{+v}", &with_header(r#""$aws/a""#)),
         "start the topic with `$`",
     );
+    assert_eq!(render("/a//{v}/", &with_header(r#""b""#)), "/a//b/");
+    assert_eq!(render("out/{source[1:]}", r#"{"source": "events"}"#), "out");
 }
 
 #[test]
@@ -149,8 +152,6 @@ fn a_wrong_address_is_reported_at_load() {
         ("{source[2:2]}", "the range is empty"),
         ("a/#", "for subscriptions"),
         ("a/+/{b}", "for subscriptions"),
-        ("a//{b}", "a level is empty"),
-        ("{b}/", "a level is empty"),
         ("a\tb", "control character"),
         ("", "`default_topic`"),
         ("banned", "the sender bans it"),

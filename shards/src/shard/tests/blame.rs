@@ -226,7 +226,7 @@ fn an_outage_stops_the_attempts_of_a_message_that_was_singled_out_before_it() {
     rig.serve("t", 2 * MINUTE, |_| Outcome::Refused("no".into()));
     assert_eq!(
         rig.serve("t", MINUTE, |_| Outcome::Accepted),
-        [0, 3, 4, 5, 6, 7]
+        [3, 4, 5, 6, 7, 0]
     );
 }
 

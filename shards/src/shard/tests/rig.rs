@@ -37,7 +37,7 @@ impl Io for Clock {
         self.now
     }
 
-    fn connect(&mut self, _: &str, _: u16) -> SocketId {
+    fn connect(&mut self, _: &str, _: u16, _: shardbridge_core::ports::Dial) -> SocketId {
         SocketId(0)
     }
 

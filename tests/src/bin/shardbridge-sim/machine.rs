@@ -59,7 +59,7 @@ impl Io for Machine<'_> {
         }
     }
 
-    fn connect(&mut self, _: &str, port: u16) -> SocketId {
+    fn connect(&mut self, _: &str, port: u16, _: shardbridge_core::ports::Dial) -> SocketId {
         let world = &mut *self.world;
         let stream = usize::from(port - SOURCE_PORT);
         let fenced = world.scenario.is_exclusive(stream).then(|| {

@@ -245,7 +245,10 @@ impl Scenario {
     pub fn plan(&self, host: usize, tuning: &Tuning, leases: &LeaseClient) -> Plan {
         let extensions = Extensions {
             etcd: Some(|_, _| Some(Arc::new(LeaseClient::default()))),
-            ..Extensions::with_transports([Arc::new(Mqtt) as _, Arc::new(self.queues.clone()) as _])
+            ..Extensions::with_transports([
+                Arc::new(Mqtt::default()) as _,
+                Arc::new(self.queues.clone()) as _,
+            ])
         };
         let text = self.config(host, tuning).to_string();
         let loaded = config::load("sim.yaml".as_ref(), text.as_bytes(), &extensions, &|_| None);

@@ -31,7 +31,7 @@ impl Io for Socket {
         self.now
     }
 
-    fn connect(&mut self, _: &str, _: u16) -> SocketId {
+    fn connect(&mut self, _: &str, _: u16, _: shardbridge_core::ports::Dial) -> SocketId {
         assert!(!self.is_open, "the last socket was not closed");
         self.is_open = true;
         SocketId(0)

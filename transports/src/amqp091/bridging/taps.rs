@@ -1,18 +1,16 @@
 //! The queues that one connection reads for bridges. A tap's position is that of its consumer.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::collections::{BTreeMap, HashSet};
 
 use lapin::types::ShortString;
 use shardbridge_core::ports::Fault;
-use shardbridge_core::ports::ledger::{Account, Ledger, Standing};
+use shardbridge_core::ports::ledger::Ledger;
 use shardbridge_core::reason::{Reason, ReasonCode};
-use tokio::sync::Notify;
 
 use super::options::BridgedSources;
 use super::private::{self, PrivateQueue};
 use super::sweeper::{Drain, Stage, Sweeper};
+use crate::amqp091::account::OpenAccount;
 use crate::amqp091::client::{Connection, Failure};
 use crate::amqp091::topology::{Binding, Queue, SourceQueue, tolerate};
 use crate::edge::Feed;
@@ -62,8 +60,12 @@ impl<'a> Taps<'a> {
     ) -> Self {
         let (account, mut entries) = match ledger {
             Some(ledger) => {
-                let (account, entries) = record(sources, ledger, feed).await;
-                (Some(account), entries)
+                let held = sources.holdings();
+                let mut account = OpenAccount::new(ledger, &held.key, held.is_exclusive);
+                let entries = account
+                    .record(held.entries, "the private queues", feed)
+                    .await;
+                (Some(account.into_inner()), entries)
             }
             None => Default::default(),
         };
@@ -203,34 +205,5 @@ impl<'a> Taps<'a> {
             }));
         }
         Ok(())
-    }
-}
-
-#[derive(Default)]
-struct Bell(Notify);
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.0.notify_one();
-    }
-}
-
-/// Gives the account and its leftovers, once what is wanted is recorded.
-async fn record(
-    sources: &BridgedSources,
-    ledger: &dyn Ledger,
-    feed: &Feed,
-) -> (Box<dyn Account>, BTreeSet<String>) {
-    let (held, bell) = (sources.holdings(), Arc::new(Bell::default()));
-    let mut account = ledger.open(&held.key, held.is_exclusive, Waker::from(bell.clone()));
-    account.want(held.entries);
-    loop {
-        match account.poll() {
-            Some(Standing::Recorded { leftovers }) => return (account, leftovers),
-            Some(Standing::Failing(cause)) => {
-                feed.blocked(&format!("the private queues cannot be recorded: {cause}"));
-            }
-            None => bell.0.notified().await,
-        }
     }
 }

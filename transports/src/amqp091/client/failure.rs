@@ -9,6 +9,7 @@ pub mod code {
     pub const CONTENT_TOO_LARGE: u16 = 311;
     pub const ACCESS_REFUSED: u16 = 403;
     pub const NOT_FOUND: u16 = 404;
+    pub const RESOURCE_LOCKED: u16 = 405;
     pub const PRECONDITION_FAILED: u16 = 406;
     pub const FRAME_ERROR: u16 = 501;
     pub const SYNTAX_ERROR: u16 = 502;

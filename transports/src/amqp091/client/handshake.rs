@@ -29,6 +29,16 @@ impl Connection {
         let AMQPClass::Connection(AMQPMethod::Start(start)) = self.next_method().await? else {
             return Err(out_of_turn());
         };
+        let about = |key| match start.server_properties.inner().get(key) {
+            Some(AMQPValue::LongString(text)) => text.to_string(),
+            _ => String::new(),
+        };
+        let version = Vec::from_iter(
+            about("version")
+                .split('.')
+                .map_while(|part| part.parse::<u32>().ok()),
+        );
+        self.has_streams = about("product") == "RabbitMQ" && version[..] >= [3, 9][..];
         let mut mechanisms = start.mechanisms.as_bytes().split(|byte| *byte == b' ');
         if !mechanisms.any(|mechanism| mechanism == b"PLAIN") {
             return Err(Failure::Lost(

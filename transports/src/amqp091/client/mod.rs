@@ -40,21 +40,26 @@ pub struct Connection {
     call_timeout: Duration,
     frame_bytes_max: usize,
     blocked: Option<String>,
+    /// Whether the broker is a RabbitMQ that has streams.
+    has_streams: bool,
 }
 
 impl Connection {
     /// Connects, logs in and opens the channel. The broker lists the connection under `name`.
     pub async fn open(broker: &Broker, name: &str, intake: Intake<'_>) -> Result<Self, Failure> {
         let open = async {
+            let attempt = broker.rota.attempt();
             let mut connection = Self {
-                socket: Socket::connect(broker, intake).await?,
+                socket: Socket::connect(broker, attempt.position, intake).await?,
                 inbox: Inbox::new(intake.message_bytes_max, intake.scratch_directory),
                 call_timeout: broker.connect_timeout,
                 frame_bytes_max: 0,
                 blocked: None,
+                has_streams: false,
             };
             connection.log_in(broker, name).await?;
             connection.open_channel().await?;
+            attempt.succeeded();
             Ok(connection)
         };
         let opened = timeout(broker.connect_timeout, open).await;
@@ -119,6 +124,11 @@ impl Connection {
     /// The largest frame that the broker takes.
     pub fn frame_bytes_max(&self) -> usize {
         self.frame_bytes_max
+    }
+
+    /// Whether the broker is a RabbitMQ that has streams.
+    pub fn has_streams(&self) -> bool {
+        self.has_streams
     }
 
     /// Why the broker has stopped reading, if it has.

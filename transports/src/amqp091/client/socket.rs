@@ -6,15 +6,14 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
-use tokio_rustls::TlsConnector;
 
 use super::overflow::Overflow;
 use super::{Failure, Intake};
 use crate::amqp091::options::Broker;
 use crate::amqp091::wire::{HEARTBEAT, put_frame};
+use crate::net::stream::{self, Stream};
 
 /// The size of a receive buffer, and about the most that one transfer reads.
 const READ_BYTES: usize = 64 << 10;
@@ -24,9 +23,6 @@ const OUTPUT_CAPACITY_BYTES: usize = 1 << 20;
 const TICK_MAX: Duration = Duration::from_secs(5);
 /// After this many ticks in which no input was wanted, input goes to the overflow.
 const STALL_TICKS: u32 = 2;
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub struct Socket {
     stream: Box<dyn Stream>,
@@ -43,22 +39,16 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub async fn connect(broker: &Broker, intake: Intake<'_>) -> Result<Self, Failure> {
-        let tcp = TcpStream::connect((broker.host.as_str(), broker.port))
-            .await
-            .map_err(|error| Failure::Lost(format!("cannot connect: {error}")))?;
-        tcp.set_nodelay(true).map_err(broken)?;
-        let stream: Box<dyn Stream> = match broker.tls.clone() {
-            None => Box::new(tcp),
-            Some((config, name)) => {
-                let secured = TlsConnector::from(config).connect(name, tcp).await;
-                Box::new(secured.map_err(|error| {
-                    Failure::Lost(format!(
-                        "TLS failed: {error}; check the port and the `tls` options"
-                    ))
-                })?)
-            }
-        };
+    /// `position` counts through the nodes, and then through the addresses of each.
+    pub async fn connect(
+        broker: &Broker,
+        position: usize,
+        intake: Intake<'_>,
+    ) -> Result<Self, Failure> {
+        let count = broker.nodes.len();
+        let node = &broker.nodes[position % count];
+        let opened = stream::open(&node.host, node.port, node.tls.clone(), position / count);
+        let stream = opened.await.map_err(Failure::Lost)?;
         Ok(Self {
             stream,
             input: BytesMut::new(),

@@ -1,5 +1,6 @@
 //! A session's options. The URL may hold a password, so no message repeats it.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,15 +13,33 @@ use shardbridge_core::config::{Section, Setting};
 use url::{Host, Url};
 
 use super::values::read_name;
-use crate::tls;
+use crate::net::dial::Rota;
+use crate::net::tls;
 
 const FORM: &str = "write it like `amqp://user:password@host:5672/vhost`, with the user, the password and the virtual host percent-encoded";
 
-/// Where a broker listens, and how to log in. Displays as `host:port`.
-pub struct Broker {
+/// Parameters of a URL that tune only a client's own library.
+const IGNORED_PARAMETERS: [&str; 6] = [
+    "blocked_connection_timeout",
+    "channel_max",
+    "connection_attempts",
+    "frame_max",
+    "locale",
+    "retry_delay",
+];
+
+/// One node of a cluster.
+pub struct Node {
     pub host: String,
     pub port: u16,
     pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+}
+
+/// Where a broker listens, and how to log in. Displays as the `host:port` of each node.
+pub struct Broker {
+    /// Empty only in a config with errors.
+    pub nodes: Vec<Node>,
+    pub rota: Rota,
     pub username: String,
     pub password: String,
     pub vhost: ShortString,
@@ -28,103 +47,174 @@ pub struct Broker {
     pub connect_timeout: Duration,
 }
 
+/// What a URL says besides its node.
+#[derive(Default, PartialEq)]
+struct Access {
+    username: Option<String>,
+    password: Option<String>,
+    vhost: Option<ShortString>,
+    heartbeat_s: Option<u16>,
+    connect_timeout: Option<Duration>,
+}
+
 impl fmt::Display for Broker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') {
-            write!(formatter, "[{}]:{}", self.host, self.port)
-        } else {
-            write!(formatter, "{}:{}", self.host, self.port)
-        }
+        let show = |Node { host, port, .. }: &Node| match host.contains(':') {
+            true => format!("[{host}]:{port}"),
+            false => format!("{host}:{port}"),
+        };
+        formatter.write_str(&Vec::from_iter(self.nodes.iter().map(show)).join(","))
     }
 }
 
 impl Broker {
     pub fn read(session: &Section<'_>) -> Self {
-        let mut broker = Self {
-            host: String::new(),
-            port: 0,
-            tls: None,
-            username: "guest".into(),
-            password: "guest".into(),
-            vhost: "/".into(),
-            heartbeat_s: session
-                .get("heartbeat")
-                .and_then(read_heartbeat)
+        let (nodes, url) = read_urls(session);
+        let text = |key| session.get(key)?.text().map(String::from);
+        let vhost = read_name(session, "vhost").filter(|vhost| !vhost.is_empty());
+        Self {
+            nodes,
+            rota: Rota::default(),
+            username: text("username").or(url.username).unwrap_or("guest".into()),
+            password: text("password").or(url.password).unwrap_or("guest".into()),
+            vhost: vhost.or(url.vhost).unwrap_or("/".into()),
+            heartbeat_s: (session.get("heartbeat").and_then(read_heartbeat))
+                .or(url.heartbeat_s)
                 .unwrap_or(10),
-            connect_timeout: session
-                .get("connect_timeout")
-                .and_then(read_timeout)
+            connect_timeout: (session.get("connect_timeout").and_then(read_timeout))
+                .or(url.connect_timeout)
                 .unwrap_or(Duration::from_secs(30)),
-        };
-        match session.get("broker_url") {
-            Some(setting) => {
-                if let Some(text) = setting.text()
-                    && let Err(cause) = broker.take_url(text.trim(), &session.section("tls"))
-                {
-                    setting.error(format!("`broker_url` {cause}"));
-                }
-            }
-            None => session.error(
-                "`options.session.broker_url` is missing; add it, as in `broker_url: amqp://localhost:5672`",
-            ),
         }
-        for (key, field) in [
-            ("username", &mut broker.username),
-            ("password", &mut broker.password),
-        ] {
-            if let Some(text) = session.get(key).and_then(|setting| setting.text()) {
-                *field = text.into();
-            }
-        }
-        if let Some(vhost) = read_name(session, "vhost").filter(|vhost| !vhost.is_empty()) {
-            broker.vhost = vhost;
-        }
-        broker
     }
+}
 
-    fn take_url(&mut self, text: &str, tls_section: &Section<'_>) -> Result<(), String> {
-        let url = Url::parse(text).map_err(|error| format!("is not a URL ({error}); {FORM}"))?;
-        let is_tls = match url.scheme() {
-            "amqp" => false,
-            "amqps" => true,
-            _ => return Err(format!("must start with `amqp://` or `amqps://`; {FORM}")),
-        };
-        let vhost = url.path().strip_prefix('/').unwrap_or(url.path());
-        // An unescaped character in a password pushes the rest of it here.
-        if vhost.contains(['/', '@']) || url.fragment().is_some() {
-            return Err(format!("has a stray `/`, `@` or `#`; {FORM}"));
-        }
-        if url.query().is_some() {
-            return Err("has a query; set options such as `heartbeat` and `tls` beside it".into());
-        }
-        self.host = match url.host() {
-            Some(Host::Ipv6(address)) => address.to_string(),
-            Some(host) => host.to_string(),
-            None => return Err(format!("has no host; {FORM}")),
-        };
-        self.port = url.port().unwrap_or(if is_tls { 5671 } else { 5672 });
-        if self.port == 0 {
-            return Err(format!("has the port 0; {FORM}"));
-        }
-        let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        if !url.username().is_empty() {
-            self.username = decode(url.username());
-            self.password = url.password().map(decode).unwrap_or_default();
-        }
-        if !vhost.is_empty() {
-            self.vhost = ShortString::try_new(decode(vhost))
-                .map_err(|_| "has a virtual host of over 255 bytes; shorten it")?;
-        }
-        if is_tls {
-            let name = ServerName::try_from(self.host.clone()).map_err(
-                |_| "has a host that no certificate can name; use a DNS name or an IP address",
-            )?;
-            self.tls = tls::client_config(tls_section).map(|config| (config, name));
-        } else if tls::is_requested(tls_section) {
-            return Err("is not encrypted, but `tls` is set; start it with `amqps://`".into());
-        }
-        Ok(())
+fn read_urls(session: &Section<'_>) -> (Vec<Node>, Access) {
+    let mut settings = session.list("broker_urls");
+    match session.get("broker_url") {
+        Some(single) if !settings.is_empty() => single.error("set `broker_url` or `broker_urls`, not both"),
+        Some(single) => settings.push(single),
+        None if settings.is_empty() => session.error(
+            "`options.session.broker_url` is missing; add it, as in `broker_url: amqp://localhost:5672`",
+        ),
+        None => {}
     }
+    let (tls_section, tls_config) = (session.section("tls"), OnceCell::new());
+    let (mut nodes, mut access) = (Vec::new(), Access::default());
+    for setting in settings {
+        for text in setting.text().map(split_urls).unwrap_or_default() {
+            let read = read_url(&text).and_then(|(mut node, is_tls, own)| {
+                if is_tls {
+                    let name = ServerName::try_from(node.host.clone()).map_err(
+                        |_| "has a host that no certificate can name; use a DNS name or an IP address",
+                    )?;
+                    let config = tls_config.get_or_init(|| tls::client_config(&tls_section));
+                    node.tls = config.clone().map(|config| (config, name));
+                } else if tls::is_requested(&tls_section) {
+                    return Err("is not encrypted, but `tls` is set; start it with `amqps://`".into());
+                }
+                if access == Access::default() {
+                    access = own;
+                } else if own != access && own != Access::default() {
+                    return Err("has URLs that differ in their login or virtual host, but a session has one of each".into());
+                }
+                nodes.push(node);
+                Ok(())
+            });
+            if let Err(cause) = read {
+                setting.error(format!("`{}` {cause}", setting.name));
+            }
+        }
+    }
+    (nodes, access)
+}
+
+/// Several nodes may be written as URLs with `,` or `;` between them, or as `amqp://user@one,two/vhost`.
+fn split_urls(text: &str) -> Vec<String> {
+    let mut urls: Vec<String> = Vec::new();
+    for piece in text.trim().split_inclusive([',', ';']) {
+        let is_url = ["amqp://", "amqps://"]
+            .iter()
+            .any(|scheme| piece.trim_start().starts_with(scheme));
+        match urls.last_mut() {
+            Some(last) if !is_url => last.push_str(piece),
+            last => {
+                last.map(String::pop);
+                urls.push(piece.trim_start().into());
+            }
+        }
+    }
+    let expand = |url: &String| {
+        let scheme_end = url.find("://").map_or(0, |at| at + 3);
+        let end = (url[scheme_end..].find(['/', '?'])).map_or(url.len(), |at| scheme_end + at);
+        let start = url[..end]
+            .rfind('@')
+            .map_or(scheme_end, |at| at + 1)
+            .max(scheme_end);
+        let hosts = url[start..end].split(',');
+        Vec::from_iter(hosts.map(|host| [&url[..start], host.trim(), &url[end..]].concat()))
+    };
+    urls.iter()
+        .flat_map(expand)
+        .chain(urls.is_empty().then(String::new))
+        .collect()
+}
+
+/// The node, whether it has TLS, and the rest.
+fn read_url(text: &str) -> Result<(Node, bool, Access), String> {
+    let url = Url::parse(text).map_err(|error| format!("is not a URL ({error}); {FORM}"))?;
+    let is_tls = match url.scheme() {
+        "amqp" if text.contains("://") => false,
+        "amqps" if text.contains("://") => true,
+        _ => return Err(format!("must start with `amqp://` or `amqps://`; {FORM}")),
+    };
+    let vhost = url.path().strip_prefix('/').unwrap_or(url.path());
+    // An unescaped character in a password pushes the rest of it here.
+    if vhost
+        .strip_prefix('/')
+        .unwrap_or(vhost)
+        .contains(['/', '@'])
+        || url.fragment().is_some()
+    {
+        return Err(format!("has a stray `/`, `@` or `#`; {FORM}"));
+    }
+    let host = match url.host() {
+        Some(Host::Ipv6(address)) => address.to_string(),
+        Some(host) => host.to_string(),
+        None => "localhost".into(),
+    };
+    let port = url.port().unwrap_or(if is_tls { 5671 } else { 5672 });
+    if port == 0 {
+        return Err(format!("has the port 0; {FORM}"));
+    }
+    let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
+    let mut access = Access::default();
+    if !url.username().is_empty() {
+        access.username = Some(decode(url.username()));
+        access.password = Some(url.password().map(decode).unwrap_or_default());
+    }
+    if !vhost.is_empty() {
+        let vhost = ShortString::try_new(decode(vhost));
+        access.vhost = Some(vhost.map_err(|_| "has a virtual host of over 255 bytes; shorten it")?);
+    }
+    for (name, value) in url.query_pairs() {
+        match (&*name, value.parse::<u32>().ok()) {
+            ("heartbeat", Some(seconds @ ..=65_535)) => access.heartbeat_s = Some(seconds as u16),
+            ("connection_timeout", Some(millis @ 1..)) => {
+                access.connect_timeout = Some(Duration::from_millis(millis.into()));
+            }
+            (name, _) if IGNORED_PARAMETERS.contains(&name) => {}
+            _ => return Err("has a query, of which only a number for `heartbeat` or `connection_timeout` is read; set options such as `tls` beside it".into()),
+        }
+    }
+    Ok((
+        Node {
+            host,
+            port,
+            tls: None,
+        },
+        is_tls,
+        access,
+    ))
 }
 
 fn read_heartbeat(setting: Setting<'_>) -> Option<u16> {

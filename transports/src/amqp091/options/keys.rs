@@ -2,11 +2,11 @@
 
 use shardbridge_core::config::Key;
 use shardbridge_core::config::Shape::{
-    Any, Choice, Duration, Flag, Ignored, Integer, Refused, Section, Text,
+    Any, Choice, Duration, Flag, Ignored, Integer, List, Refused, Section, Text,
 };
 use shardbridge_core::ports::TransportKeys;
 
-use crate::tls;
+use crate::net::tls;
 
 #[rustfmt::skip]
 pub const KEYS: TransportKeys = TransportKeys {
@@ -27,6 +27,7 @@ const RECONNECT: &str = "the wait before reconnecting doubles from 100ms to 10s"
 #[rustfmt::skip]
 const SESSION: &[Key] = &[
     Key::new("broker_url", Text, "The broker, as `amqp://user:password@host:5672/vhost`, or `amqps://` for TLS."),
+    Key::new("broker_urls", List(&Text), "The nodes of a cluster, tried in turn."),
     Key::new("username", Text, "The user name, in place of the URL's. Default: guest."),
     Key::new("password", Text, "The password, in place of the URL's. Default: guest."),
     Key::new("vhost", Text, "The virtual host, in place of the URL's. Default: /."),
@@ -43,6 +44,7 @@ const RECEIVER: &[Key] = &[
     Key::new("queue_name", Text, "A queue to consume from, which must exist unless `topics` declares it."),
     Key::new("prefetch_count", Integer, "The most messages that each queue may send unacknowledged. Default: 1024."),
     Key::new("exclusive", Flag, "Whether to be the only consumer of the queues. Default: whether the session is exclusive."),
+    Key::new("stream_start", Choice(&["first", "next"]), "Where to start in a stream that has no stored offset. Default: first."),
     Key::new("auto_ack", Flag, "Only `false`: a message is acknowledged once it is safe."),
     Key::new("consumer_tag", Ignored, "the broker lists the connection under the receiver's id"),
     Key::new("prefetch_size", Ignored, "`bridge.memory_budget` is the limit in bytes"),

@@ -9,10 +9,12 @@ pub use keys::KEYS;
 use lapin::types::ShortString;
 use shardbridge_core::config::{Section, Setting};
 use shardbridge_core::ports::bridging::COMPILED_KEY;
+use shardbridge_core::ports::ledger::LedgerKey;
 use shardbridge_core::ports::places::Writes;
-use shardbridge_core::ports::{Endpoint, Sender, Session, SessionMode};
+use shardbridge_core::ports::{AddressStyle, Endpoint, Sender, Session, SessionMode};
 
 use super::bridging::{BridgedSources, read_target_queues};
+use super::offsets::StreamOptions;
 use super::topology::{Binding, Exchange, ExchangeKind, Queue};
 use super::wire::SHORT_STRING_BYTES_MAX;
 use values::{read_exchange_kind, read_flag, read_name, read_table, read_traits};
@@ -24,6 +26,7 @@ pub struct ReceiverOptions {
     pub queues: Vec<ShortString>,
     pub prefetch_count: u16,
     pub exclusive: bool,
+    pub streams: StreamOptions,
     /// What it reads instead, if it is the receiver of bridges.
     pub bridged: Option<BridgedSources>,
 }
@@ -52,6 +55,13 @@ impl ReceiverOptions {
         queues.sort();
         queues.dedup();
         Self {
+            streams: StreamOptions {
+                key: LedgerKey::of_positions(&session.endpoint.id, &endpoint.id),
+                is_exclusive: session.mode == SessionMode::Exclusive,
+                starts_at_first: (section.get("stream_start"))
+                    .and_then(|setting| setting.choice(&[("first", true), ("next", false)]))
+                    .unwrap_or(true),
+            },
             bridged,
             declarations,
             queues,
@@ -214,6 +224,13 @@ impl SenderOptions {
 impl Sender for SenderOptions {
     fn default_address(&self) -> &str {
         self.routing_key.as_str()
+    }
+
+    fn address_style(&self) -> AddressStyle {
+        match self.exchange.routes_by_levels() {
+            true => AddressStyle::RoutingKey,
+            false => AddressStyle::Plain,
+        }
     }
 
     fn writes(&self) -> Option<&Writes> {

@@ -6,6 +6,11 @@ use std::time::Duration;
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use shardbridge_core::ports::LinkSetup;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::net::dial::Rota;
+use crate::site;
 
 /// A SASL mechanism with its secrets.
 #[derive(Clone, PartialEq)]
@@ -28,8 +33,11 @@ pub struct Broker {
     pub login: Login,
     /// The virtual host that the `open` frame asks for.
     pub hostname: String,
-    /// Without one, each connection makes up its own.
-    pub container_id: Option<String>,
+    /// Empty unless the config gives one, until [`for_link`](Self::for_link) fills it in.
+    pub container_id: String,
+    /// Whether its session has several links.
+    pub is_shared: bool,
+    pub rota: Rota,
     pub connect_timeout: Duration,
     /// Zero for none.
     pub idle_timeout: Duration,
@@ -45,11 +53,31 @@ impl Broker {
             tls: None,
             login: Login::Anonymous,
             hostname: host.into(),
-            container_id: None,
+            container_id: String::new(),
+            is_shared: false,
+            rota: Rota::default(),
             connect_timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(60),
             frame_bytes_max: 128 << 10,
         }
+    }
+}
+
+impl Broker {
+    /// With the container id of one link. ActiveMQ and Solace know a client by that: it must be the same after a
+    /// reconnect or a restart, and no two connections may have the same.
+    pub fn for_link(&self, name: &str, setup: &LinkSetup) -> Arc<Self> {
+        let mut own = self.clone();
+        let hash = |parts: &[&dyn fmt::Debug]| xxh3_64(format!("{parts:?}").as_bytes());
+        let (shard, stand_in) = (setup.shard, &setup.stand_in);
+        if own.container_id.is_empty() {
+            let home = std::path::absolute(&setup.data_dir).unwrap_or_default();
+            let hash = hash(&[&*site::THIS_HOST, &home, &name, &shard, stand_in]);
+            own.container_id = format!("shardbridge-{hash:016x}");
+        } else if own.is_shared || stand_in.is_some() {
+            own.container_id += &format!("-{:08x}", hash(&[&name, &shard, stand_in]) as u32);
+        }
+        Arc::new(own)
     }
 }
 

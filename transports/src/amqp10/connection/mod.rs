@@ -22,13 +22,11 @@ use fe2o3_amqp::Session;
 use fe2o3_amqp::connection::{self, ConnectionHandle};
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::Fields;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 
 use super::failure::{Failure, printable};
+use crate::net::stream::{self, Stream};
 pub use broker::{Broker, Login};
 pub use payload::{Intake, Payload, WAITING_BYTES_MAX};
 use pump::Pump;
@@ -36,9 +34,6 @@ pub use tap::Peer;
 use tap::{Shared, Tap};
 
 pub(super) const GOODBYE_TIMEOUT: Duration = Duration::from_secs(5);
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// Dropping it closes the socket.
 pub struct Connection {
@@ -56,8 +51,16 @@ impl Connection {
         intake: Option<Intake>,
     ) -> Result<Self, Failure> {
         let open = async {
-            let mut stream = connect(broker).await?;
+            let attempt = broker.rota.attempt();
+            let opened = stream::open(
+                &broker.host,
+                broker.port,
+                broker.tls.clone(),
+                attempt.position,
+            );
+            let mut stream = opened.await.map_err(Failure::Lost)?;
             sasl::log_in(&mut stream, broker).await?;
+            attempt.succeeded();
             let shared = Arc::new(Shared::default());
             let tap = Tap::new(shared.clone(), broker.frame_bytes_max, intake);
             let (pump, library_end) = Pump::start(stream, tap, shared.clone());
@@ -148,7 +151,7 @@ impl Connection {
     }
 }
 
-/// A name that no other link or container has.
+/// A name that no other link has.
 pub fn unique_name(prefix: &str) -> String {
     format!("{prefix}{:016x}", fastrand::u64(..))
 }
@@ -161,22 +164,6 @@ async fn within<T>(
     timeout(limit, exchange).await.map_err(late)?
 }
 
-async fn connect(broker: &Broker) -> Result<Box<dyn Stream>, Failure> {
-    let tcp = TcpStream::connect((broker.host.as_str(), broker.port))
-        .await
-        .map_err(|error| Failure::Lost(format!("cannot connect: {error}")))?;
-    tcp.set_nodelay(true).map_err(Failure::broken)?;
-    let Some((config, name)) = broker.tls.clone() else {
-        return Ok(Box::new(tcp));
-    };
-    match TlsConnector::from(config).connect(name, tcp).await {
-        Ok(secured) => Ok(Box::new(secured)),
-        Err(error) => Err(Failure::Lost(format!(
-            "TLS failed: {error}; check the port and the `tls` options"
-        ))),
-    }
-}
-
 async fn begin(
     broker: &Broker,
     name: &str,
@@ -186,9 +173,8 @@ async fn begin(
     properties.insert("product".into(), "Shardbridge".into());
     let label = format!("shardbridge {name}");
     properties.insert("connection_name".into(), label.into());
-    let container_id = (broker.container_id.clone()).unwrap_or_else(|| unique_name("shardbridge-"));
     let mut builder = fe2o3_amqp::Connection::builder()
-        .container_id(container_id)
+        .container_id(&broker.container_id)
         .hostname(broker.hostname.as_str())
         .max_frame_size(broker.frame_bytes_max)
         .channel_max(u16::MAX)

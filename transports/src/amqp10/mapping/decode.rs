@@ -7,6 +7,7 @@ use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::item::code::{BINARY, LIST, MAP, NULL, STRING, SYMBOL};
 use super::item::{Item, Members};
+use super::lifetime::Lifetime;
 use super::section::Section;
 use super::{
     Dialect, MORE_ROUTING_KEYS, PropertySet, SLOTS, Slot, Wire, annotation, body, is_bookkeeping,
@@ -43,6 +44,7 @@ pub fn decode(
         entries_max: ENTRIES_READ_MIN.max(limits.max_headers.saturating_add(Property::ALL.len())),
         ..Decoder::default()
     };
+    decoder.lifetime.note_address(source);
     let built = Envelope::build(message.clone(), |draft| {
         draft.source(source.as_bytes());
         decoder.fill(draft, dialect)
@@ -78,7 +80,7 @@ struct Decoder {
     /// The properties that have a value. A header that would carry a second one stays a header.
     taken: PropertySet,
     is_durable: bool,
-    expires_at_ms: Option<i128>,
+    lifetime: Lifetime,
     adapted: u64,
     scratch: Vec<u8>,
 }
@@ -115,7 +117,7 @@ impl Decoder {
             let is_durable = self.is_durable || dialect.is_always_durable;
             draft.property(Property::Durable, is_durable.into());
         }
-        if let Some(end_ms) = self.expires_at_ms {
+        if let Some(end_ms) = self.lifetime.end_ms(self.unix_ms, dialect) {
             draft.property(Property::ExpiresAt, Value::Int(end_ms));
         }
         Ok(())
@@ -170,15 +172,13 @@ impl Decoder {
                 0 => draft.annotation(annotation::IMMEDIATE, Value::Null),
                 // How Service Bus says "longer than this field can tell".
                 u32::MAX => {}
-                left_ms => self.expire_by(self.unix_ms.saturating_add(left_ms.into()).into()),
+                left_ms => {
+                    self.taken.insert(Property::ExpiresAt);
+                    self.lifetime.ttl_ms = Some(left_ms);
+                }
             }
         }
         Some(())
-    }
-
-    fn expire_by(&mut self, end_ms: i128) {
-        self.taken.insert(Property::ExpiresAt);
-        self.expires_at_ms = Some(self.expires_at_ms.map_or(end_ms, |own| own.min(end_ms)));
     }
 
     fn fill_properties(&mut self, draft: &mut Draft<'_>, mut fields: Members<'_>) -> Option<()> {
@@ -202,7 +202,8 @@ impl Decoder {
                 Slot::AbsoluteExpiry => {
                     // JMS says "never" with 0.
                     if let end_ms @ 1..NEVER_MS = field.integer()? {
-                        self.expire_by(end_ms);
+                        self.taken.insert(Property::ExpiresAt);
+                        self.lifetime.absolute_ms = Some(end_ms);
                     }
                     continue;
                 }
@@ -228,6 +229,7 @@ impl Decoder {
                 Some(name) => {
                     let value = json::header_value(item, &mut self.scratch)?;
                     self.adapted += u64::from(is_left_encoded(item, value));
+                    self.lifetime.note_header(name);
                     draft.header(name, value);
                     has_headers = true;
                 }
@@ -251,6 +253,7 @@ impl Decoder {
                     draft.property(property, value)
                 }
                 _ => {
+                    self.lifetime.note_header(name);
                     draft.header(name, value);
                     is_canonical &= item.is_canonical(value);
                     self.adapted += u64::from(is_left_encoded(item, value));

@@ -110,10 +110,13 @@ impl Encoder<'_> {
         let mut unplaced: BTreeSet<(&[u8], usize)> = names.zip(0..).collect();
         while let Some((key, item)) = originals.take_entry() {
             let mut of_name = unplaced.range((key.data, 0)..(key.data, usize::MAX));
-            if let Some(&(name, position)) = of_name.next().filter(|_| !is_bookkeeping(key.data)) {
+            // The standard reserves other names, and RabbitMQ 4 refuses them. They go as application properties.
+            let is_free =
+                key.data.starts_with(b"x-") && key.data.is_ascii() && !is_bookkeeping(key.data);
+            if let Some(&(name, position)) = of_name.next().filter(|_| is_free) {
                 unplaced.remove(&(name, position));
                 let (_, value) = self.headers[position];
-                self.out.extend_from_slice(key.raw);
+                put_variable(&mut self.out, SYMBOL, name);
                 self.put_header_value(value, Some(item));
                 count += 2;
             }

@@ -8,6 +8,7 @@ mod decode;
 mod encode;
 mod item;
 mod json;
+mod lifetime;
 mod put;
 mod section;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use shardbridge_core::config::Shape::{
 };
 use shardbridge_core::ports::TransportKeys;
 
-use crate::tls;
+use crate::net::tls;
 
 #[rustfmt::skip]
 pub const KEYS: TransportKeys = TransportKeys {
@@ -32,7 +32,7 @@ const SESSION: &[Key] = &[
     Key::new("sasl_mechanism", Choice(&["plain", "anonymous", "external"]), "Default: plain with a user name, else anonymous."),
     Key::new("tls", Section(tls::KEYS), "The certificates for an `amqps://` address."),
     Key::new("vhost", Text, "RabbitMQ's virtual host. Default: the broker's own default."),
-    Key::new("container_id", Text, "The name that connections give the broker. Default: a random one for each."),
+    Key::new("container_id", Text, "The name that connections give the broker. With several, each gets a suffix. Default: one for each that stays the same."),
     Key::new("connect_timeout", Duration, "How long connecting, and attaching a link, may take. Default: 30s."),
     Key::new("idle_timeout", Duration, "After this silence a connection counts as lost; 0s for never. Default: 60s."),
     Key::new("max_frame_size", Size, "The largest frame that the broker may send. Default: 128KiB."),

@@ -6,7 +6,7 @@ use shardbridge_core::config::Section;
 use url::{Host, Url};
 
 use crate::amqp10::connection::{Broker, Login};
-use crate::tls;
+use crate::net::tls;
 
 const FORM: &str =
     "write it like `amqp://host:5672`, and set `username`, `password` and `vhost` beside it";
@@ -32,7 +32,7 @@ pub fn read_broker(session: &Section<'_>) -> Broker {
     }
     let text = |key| session.get(key)?.text().filter(|text| !text.is_empty());
     broker.login = read_login(session, &broker.login);
-    broker.container_id = text("container_id").map(str::to_owned);
+    broker.container_id = text("container_id").unwrap_or_default().into();
     if let Some(vhost) = text("vhost") {
         broker.hostname = format!("vhost:{vhost}");
     }

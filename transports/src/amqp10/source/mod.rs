@@ -3,7 +3,7 @@
 pub(super) mod arrival;
 pub(super) mod credit;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,7 +15,6 @@ use fe2o3_amqp::link::receiver::CreditMode;
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::SenderSettleMode;
 use fe2o3_amqp::types::messaging;
-use fe2o3_amqp::types::primitives::Symbol;
 use futures_util::FutureExt;
 use shardbridge_core::plan::Limits;
 use shardbridge_core::ports::{Connector, Link, LinkSetup};
@@ -50,7 +49,7 @@ impl<P: Profile> Connector for Inlet<P> {
         let consumer = Consumer {
             inlet: Inlet {
                 name: self.name.clone(),
-                broker: self.broker.clone(),
+                broker: self.broker.for_link(&self.name, &setup),
                 profile: self.profile.clone(),
                 address: self.address.clone(),
                 ..*self
@@ -154,7 +153,7 @@ impl<P: Profile> Consumer<P> {
             feed,
             receiver,
             credit: Credit::new(self.inlet.link_credit),
-            unsettled: HashMap::new(),
+            unsettled: BTreeMap::new(),
             backlog: VecDeque::new(),
             has_settled: false,
             has_revoked: false,
@@ -186,7 +185,7 @@ impl<P: Profile> Consumer<P> {
         let mut session = connection.session().await?;
         let source = messaging::Source {
             address: Some(address.clone()),
-            capabilities: capability.map(|name| vec![Symbol::from(name)].into()),
+            capabilities: hooks::capabilities(*capability, address),
             ..Default::default()
         };
         let name = unique_name(TAPPED_LINK);
@@ -211,7 +210,8 @@ struct Attached<'a, P: Profile> {
     feed: &'a Feed,
     receiver: Receiver,
     credit: Credit,
-    unsettled: HashMap<u64, DeliveryInfo>,
+    /// In order, which is the order in which a broker puts back what is released.
+    unsettled: BTreeMap<u64, DeliveryInfo>,
     /// What has arrived, and the router has had no room for.
     backlog: VecDeque<(u64, Payload)>,
     has_settled: bool,
@@ -252,7 +252,10 @@ impl<P: Profile> Attached<'_, P> {
                     true => self.accept(&mut safe).await?,
                     false => return Ok(()),
                 },
-                () = &mut stopping, if !is_stopping => is_stopping = true,
+                () = &mut stopping, if !is_stopping => {
+                    is_stopping = true;
+                    self.revoke_credit().await?;
+                }
                 () = &mut fetching_changed => {
                     is_fetching = feed.is_fetching();
                     fetching_changed.set(feed.fetching_changed(is_fetching));

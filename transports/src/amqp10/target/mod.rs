@@ -53,7 +53,7 @@ impl<P: Profile> Connector for Outlet<P> {
         let producer = Producer {
             outlet: Outlet {
                 name: self.name.clone(),
-                broker: self.broker.clone(),
+                broker: self.broker.for_link(&self.name, &setup),
                 profile: self.profile.clone(),
                 address: self.address.clone(),
                 ..*self

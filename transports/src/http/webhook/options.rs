@@ -13,7 +13,7 @@ use url::Url;
 
 use super::headers::is_framing;
 use super::request::Append;
-use crate::tls;
+use crate::net::tls;
 
 #[derive(Default)]
 pub(super) struct Options {

@@ -3,8 +3,8 @@
 use super::properties::{self, Field, Properties};
 use super::reason::Answer;
 use super::{
-    Header, Malformed, Qos, Reader, VARINT_MAX, Version, kind, put_field, put_packet, put_varint,
-    varint_width,
+    Dialect, Header, Malformed, Qos, Reader, VARINT_MAX, Version, kind, put_field, put_packet,
+    put_varint, varint_width,
 };
 use crate::mqtt::options::SessionOptions;
 
@@ -19,7 +19,7 @@ pub fn ack(kind: u8, packet_id: u16) -> [u8; 4] {
 }
 
 /// Appends a CONNECT. It announces no Maximum Packet Size, over which a broker would discard.
-pub fn put_connect(out: &mut Vec<u8>, options: &SessionOptions) {
+pub fn put_connect(out: &mut Vec<u8>, options: &SessionOptions, dialect: Dialect) {
     let will_flags = (options.will.as_ref()).map_or(0, |will| {
         0x04 | (will.qos as u8) << 3 | u8::from(will.retain) << 5
     });
@@ -29,9 +29,9 @@ pub fn put_connect(out: &mut Vec<u8>, options: &SessionOptions) {
         | u8::from(options.username.is_some()) << 7;
     let mut body = Vec::new();
     put_field(&mut body, b"MQTT");
-    body.extend([options.version as u8, flags]);
+    body.extend([dialect as u8, flags]);
     body.extend(options.keep_alive_s.to_be_bytes());
-    if options.version == Version::V5 {
+    if dialect == Dialect::V5 {
         body.extend([8, properties::SESSION_EXPIRY]);
         body.extend(options.session_expiry_s.to_be_bytes());
         body.push(properties::RECEIVE_MAXIMUM);
@@ -39,7 +39,7 @@ pub fn put_connect(out: &mut Vec<u8>, options: &SessionOptions) {
     }
     put_field(&mut body, options.client_id.as_bytes());
     if let Some(will) = &options.will {
-        if options.version == Version::V5 {
+        if dialect == Dialect::V5 {
             body.push(0);
         }
         put_field(&mut body, will.topic.as_bytes());
@@ -51,23 +51,32 @@ pub fn put_connect(out: &mut Vec<u8>, options: &SessionOptions) {
     put_packet(out, kind::CONNECT, &body);
 }
 
+/// When a SUBSCRIBE of MQTT 5 brings the retained messages. One of 3.1.1 always does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replay {
+    Always = 0,
+    IfNew = 1,
+    Never = 2,
+}
+
 /// A SUBSCRIBE. It has one filter, because an identifier applies to the whole packet.
 pub struct Subscribe<'a> {
     pub packet_id: u16,
     pub filter: &'a str,
     pub qos: Qos,
     pub no_local: bool,
+    pub replay: Replay,
     pub identifier: Option<u32>,
 }
 
 impl Subscribe<'_> {
     pub fn put(&self, out: &mut Vec<u8>, version: Version) {
         const RETAIN_AS_PUBLISHED: u8 = 0x08;
-        const RETAINED_ONLY_IF_NEW: u8 = 0x10;
         let mut body = self.packet_id.to_be_bytes().to_vec();
         let mut options = self.qos as u8;
         if version == Version::V5 {
-            options |= u8::from(self.no_local) << 2 | RETAIN_AS_PUBLISHED | RETAINED_ONLY_IF_NEW;
+            options |=
+                u8::from(self.no_local) << 2 | RETAIN_AS_PUBLISHED | (self.replay as u8) << 4;
             match self.identifier {
                 Some(identifier) => {
                     body.extend([
@@ -106,6 +115,7 @@ pub struct Terms {
     pub qos_max: Qos,
     pub retain_available: bool,
     pub identifiers_available: bool,
+    pub shares_available: bool,
     pub topic_alias_maximum: u16,
 }
 
@@ -120,6 +130,7 @@ impl Default for Terms {
             qos_max: Qos::Two,
             retain_available: true,
             identifiers_available: false,
+            shares_available: true,
             topic_alias_maximum: 0,
         }
     }
@@ -232,6 +243,7 @@ fn read_connack<'a>(
             }
             properties::RETAIN_AVAILABLE => terms.retain_available = number != 0,
             properties::SUBSCRIPTION_IDS_AVAILABLE => terms.identifiers_available &= number != 0,
+            properties::SHARED_SUBSCRIPTIONS_AVAILABLE => terms.shares_available = number != 0,
             _ => {}
         }
     }

@@ -25,11 +25,30 @@ pub mod kind {
     pub const DISCONNECT: u8 = 0xe0;
 }
 
-/// The protocol's version, as CONNECT numbers it.
+/// The protocol's version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
-    V311 = 4,
+    V311,
+    V5,
+}
+
+/// A way to speak to a broker, as CONNECT numbers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
     V5 = 5,
+    /// 3.1.1 as brokers speak it among themselves: live messages keep their retain flag, and our own do not come back.
+    Bridge = 0x84,
+    V311 = 4,
+}
+
+impl Dialect {
+    #[inline]
+    pub fn version(self) -> Version {
+        match self {
+            Self::V5 => Version::V5,
+            Self::Bridge | Self::V311 => Version::V311,
+        }
+    }
 }
 
 /// A quality of service.
@@ -91,6 +110,12 @@ impl Header {
     #[inline]
     pub fn qos(self) -> Result<Qos, Malformed> {
         Qos::from_number(self.first >> 1 & 3).ok_or(Malformed("a PUBLISH has QoS 3"))
+    }
+
+    /// The DUP flag of a PUBLISH.
+    #[inline]
+    pub fn is_resent(self) -> bool {
+        self.first & 8 != 0
     }
 
     /// The retain flag of a PUBLISH.

@@ -18,6 +18,7 @@ pub const RETAIN_AVAILABLE: u8 = 0x25;
 pub const USER: u8 = 0x26;
 pub const MAXIMUM_PACKET_SIZE: u8 = 0x27;
 pub const SUBSCRIPTION_IDS_AVAILABLE: u8 = 0x29;
+pub const SHARED_SUBSCRIPTIONS_AVAILABLE: u8 = 0x2a;
 
 /// The value of a property.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::mqtt::text;
 
+pub const VERSION_UNSUPPORTED: u8 = 0x84;
 pub const NOT_AUTHORIZED: u8 = 0x87;
 pub const SERVER_BUSY: u8 = 0x89;
 pub const SESSION_TAKEN_OVER: u8 = 0x8e;
@@ -12,6 +13,7 @@ pub const PACKET_TOO_LARGE: u8 = 0x95;
 pub const RATE_TOO_HIGH: u8 = 0x96;
 pub const QUOTA_EXCEEDED: u8 = 0x97;
 pub const PAYLOAD_FORMAT_INVALID: u8 = 0x99;
+pub const IDENTIFIERS_UNSUPPORTED: u8 = 0xa1;
 
 /// A reason code with the broker's comment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +43,7 @@ impl fmt::Display for Answer<'_> {
             0x00 => "no error",
             0x81 => "malformed packet",
             0x82 => "protocol error",
-            0x84 => "unsupported protocol version; check `protocol_version`",
+            VERSION_UNSUPPORTED => "unsupported protocol version; check `protocol_version`",
             0x85 => "client id not valid; check `client_id`",
             0x86 => "bad user name or password; check `username` and `password`",
             NOT_AUTHORIZED => "not authorized; check the login and the broker's access rules",
@@ -70,7 +72,7 @@ impl fmt::Display for Answer<'_> {
             0x9e => "shared subscriptions not supported",
             0x9f => "connection rate exceeded",
             0xa0 => "maximum connect time",
-            0xa1 => "subscription identifiers not supported",
+            IDENTIFIERS_UNSUPPORTED => "subscription identifiers not supported",
             0xa2 => "wildcard subscriptions not supported",
             _ => "unspecified error",
         };

@@ -1,5 +1,7 @@
-//! One client of a broker, through all of its connections. `reading` deals with what comes in.
+//! One client of a broker, through all of its connections. `connecting` starts and ends them, and
+//! `reading` deals with what comes in.
 
+mod connecting;
 mod reading;
 
 use std::time::Duration;
@@ -13,13 +15,17 @@ use shardbridge_core::time::{Moment, Now};
 
 use super::Blueprint;
 use super::buffer::ReceiveBuffer;
-use super::codec::control::{self, Terms};
+use super::codec::{Dialect, control};
 use super::connection::{Blame, Dialer, KeepAlive, Loss};
+use super::deletions::DeletionSearch;
 use super::drops::{self, DropWatch};
 use super::inbound::{Inbound, Pause, Way};
 use super::options::{Broker, SessionOptions};
 use super::outbound::Outbound;
 use super::output::Output;
+use super::sorting::Sorter;
+use super::sorting::echoes::Echoes;
+use super::sorting::retained::Retained;
 use super::stream::Stream;
 use super::subscriptions::Subscriptions;
 
@@ -27,9 +33,8 @@ use super::subscriptions::Subscriptions;
 /// this long for the broker to close first.
 const LINGER: Duration = Duration::from_secs(2);
 const SCRATCH_RETRY: Duration = Duration::from_secs(1);
-/// Mosquitto discards the packets that its socket does not take, beyond 1,000 by default. With a
-/// window of about that size, they wait in its queue of messages instead.
-const NARROW_WINDOW_MAX: usize = 1024;
+/// A broker that sends nothing for this long has nothing queued.
+const LULL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -48,14 +53,20 @@ pub struct MqttLink {
     options: SessionOptions,
     phase: Phase,
     dialer: Dialer,
+    /// That of the present connection or attempt, or of the last.
+    dialect: Dialect,
     keep_alive: KeepAlive,
     stream: Option<Stream>,
     input: ReceiveBuffer,
     output: Output,
     subscriptions: Subscriptions,
     inbound: Inbound,
+    sorter: Sorter,
     outbound: Outbound,
     drops: DropWatch,
+    deletions: DeletionSearch,
+    /// When a lull would be over, and how many messages had been handled at its start.
+    lull: (Moment, u64),
     /// Why the socket was not read to its end.
     pause: Option<Pause>,
     /// A failed write. What the broker said before it is still read.
@@ -65,40 +76,58 @@ pub struct MqttLink {
     /// Per broker, the failure that was logged since the last connection.
     logged: Vec<String>,
     has_connected: bool,
+    /// Whether the first connection found no session, and the ledger has yet to say if there should have been one.
+    may_have_lost_session: bool,
 }
 
 impl MqttLink {
     pub fn new(blueprint: Blueprint, account: Option<Box<dyn Account>>, setup: &LinkSetup) -> Self {
-        let send_maximum = blueprint.send_maximum();
         let Blueprint {
             name,
+            session_id,
             options,
             filters,
             sends_qos2,
+            usage,
+            board,
             ..
         } = blueprint;
         let is_receiving = setup.receive && (account.is_some() || !filters.all.is_empty());
+        let dialects = options.dialects(usage);
+        let lasting_name = (is_receiving && options.session_expiry_s > 0)
+            .then(|| format!("{session_id} {}", options.client_id));
+        let retained = Retained::new(
+            &filters,
+            usage.mirrors_retained,
+            &setup.data_dir,
+            lasting_name,
+        );
+        let echoes = Echoes::new(
+            board,
+            filters.clone(),
+            options.no_local.then_some(&options.client_id),
+        );
         Self {
             phase: Phase::Waiting(Moment::default()),
-            dialer: Dialer::new(options.brokers.len(), options.backoff, setup.seed),
+            dialect: dialects[0],
+            dialer: Dialer::new(options.brokers.len(), dialects, options.backoff, setup.seed),
             keep_alive: KeepAlive::new(0, Moment::default()),
             stream: None,
             input: ReceiveBuffer::default(),
             output: Output::default(),
+            sorter: Sorter::new(filters.clone(), retained, echoes),
             subscriptions: Subscriptions::new(&name, filters, account, &options),
-            inbound: Inbound::new(
-                &name,
-                options.version,
-                setup.limits.max_message_bytes,
-                is_receiving,
-            ),
-            outbound: Outbound::new(&name, options.version, send_maximum, sends_qos2),
-            drops: DropWatch::new(&name, options.version, options.brokers.len()),
+            inbound: Inbound::new(&name, setup.limits.max_message_bytes, is_receiving),
+            outbound: Outbound::new(&name, options.send_maximum, sends_qos2),
+            drops: DropWatch::new(&name, options.brokers.len()),
+            deletions: DeletionSearch::default(),
+            lull: (Moment::NEVER, 0),
             pause: None,
             write_failure: None,
             cause: "connecting".into(),
             logged: vec![String::new(); options.brokers.len()],
             has_connected: false,
+            may_have_lost_session: false,
             name,
             options,
         }
@@ -113,7 +142,7 @@ impl MqttLink {
         if !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
             self.inbound.drain(&mut Way {
                 turn,
-                subscriptions: &self.subscriptions,
+                sorter: &mut self.sorter,
                 output: &mut self.output,
             })?;
         }
@@ -128,63 +157,14 @@ impl MqttLink {
                 format!("no answer within {:?}", self.options.connect_timeout),
             )),
             Phase::Closing(due) if now >= due => Err(Loss::new(Blame::Other, "closed")),
-            Phase::Connected => self.tend(now),
+            Phase::Connected => self.tend(turn),
             _ => Ok(()),
         }
     }
 
-    fn dial(&mut self, turn: &mut Turn<'_>) -> Result<(), Loss> {
-        self.phase = Phase::Connecting(turn.now.moment + self.options.connect_timeout);
-        let stream = Stream::connect(turn.io, self.broker());
-        self.stream =
-            Some(stream.map_err(|error| Loss::new(Blame::Other, format!("TLS failed: {error}")))?);
-        self.output
-            .put(|out| control::put_connect(out, &self.options));
-        // Only a read that would block earns a turn when the answer comes.
-        self.read(turn)
-    }
-
-    fn connected(&mut self, terms: &Terms, now: Moment) {
-        let is_resumed = self.dialer.connected(now) && terms.session_present;
-        let asked_s = self.options.session_expiry_s;
-        let expiry_s = terms.session_expiry_s.unwrap_or(asked_s);
-        let (name, broker) = (&self.name, self.broker());
-        let resumed = if terms.session_present {
-            ", and resumed its session"
-        } else {
-            ""
-        };
-        tracing::info!("{name}: connected to {broker}{resumed}");
-        if self.inbound.is_receiving() {
-            if self.has_connected && asked_s > 0 && !terms.session_present {
-                tracing::warn!(
-                    "{name}: {broker} no longer has the session, so what it had queued is lost"
-                );
-            }
-            if !self.has_connected && expiry_s < asked_s {
-                tracing::warn!(
-                    "{name}: {broker} keeps the session for only {expiry_s} s without a connection"
-                );
-            }
-        }
-        self.phase = Phase::Connected;
-        self.has_connected = true;
-        self.logged.iter_mut().for_each(String::clear);
-        self.keep_alive =
-            KeepAlive::new(terms.keep_alive_s.unwrap_or(self.options.keep_alive_s), now);
-        self.subscriptions
-            .connected(terms, self.dialer.broker(), is_resumed);
-        let is_mosquitto = self.options.is_mosquitto(terms);
-        let must_keep_up = is_mosquitto && self.options.source_window() > NARROW_WINDOW_MAX;
-        self.inbound
-            .connected(asked_s > 0 && expiry_s > 0, is_resumed, must_keep_up);
-        let is_watched = is_mosquitto && self.inbound.is_receiving();
-        self.drops.connected(self.dialer.broker(), is_watched, now);
-        self.outbound.connected(terms, is_resumed, &mut self.output);
-    }
-
     /// Runs the timers of a connection that stands.
-    fn tend(&mut self, now: Moment) -> Result<(), Loss> {
+    fn tend(&mut self, turn: &mut Turn<'_>) -> Result<(), Loss> {
+        let now = turn.now.moment;
         if self.output.is_flooded() {
             return Err(Loss::new(
                 Blame::Other,
@@ -196,49 +176,59 @@ impl MqttLink {
             self.subscriptions.excuse(now);
         }
         if self.keep_alive.poll(now)? {
+            self.outbound.pinged(self.output.end());
             self.output.put_control(control::PINGREQ);
         }
+        self.outbound.poll(now);
         if self.inbound.is_receiving() {
             self.subscriptions.poll(&mut self.output, now)?;
-            let is_subscribed = || self.subscriptions.brings(drops::TOPIC);
+            let is_subscribed = || self.sorter.is_wanted(drops::TOPIC.as_bytes());
             self.drops.poll(is_subscribed, &mut self.output, now);
+            self.watch_for_lull(turn);
+            self.deletions.poll(
+                self.subscriptions.filters(),
+                self.dialect.version(),
+                &mut self.output,
+            );
+            if self.may_have_lost_session
+                && let Some(was_in_use) = self.subscriptions.leftovers.was_in_use()
+            {
+                self.may_have_lost_session = false;
+                if was_in_use {
+                    self.warn_of_lost_session();
+                }
+            }
         }
         Ok(())
     }
 
-    fn lose(&mut self, loss: &Loss, turn: &mut Turn<'_>) {
-        let now = turn.now.moment;
-        let written = self.stream.as_ref().map_or(0, Stream::written);
-        if let Some(stream) = self.stream.take() {
-            stream.close(turn.io);
+    /// Serves those who wait for the broker's queue to run dry.
+    fn watch_for_lull(&mut self, turn: &mut Turn<'_>) {
+        let (now, handled) = (turn.now.moment, self.inbound.handled());
+        if !self.deletions.needs_ticks() && !self.subscriptions.leftovers.awaits_empty_queue() {
+            self.lull.0 = Moment::NEVER;
+            return;
+        } else if self.lull.0 != Moment::NEVER && now < self.lull.0 {
+            return;
         }
-        self.input.clear();
-        self.output = Output::default();
-        (self.pause, self.write_failure) = (None, None);
-        let was_sending = self.outbound.disconnected(loss, written, turn.outcomes);
-        self.phase = match self.phase {
-            Phase::Waiting(until) => Phase::Waiting(until),
-            Phase::Connecting(_) => {
-                self.cause = format!("cannot connect to {}: {}", self.broker(), loss.cause);
-                let logged = &mut self.logged[self.dialer.broker()];
-                if *logged != self.cause {
-                    logged.clone_from(&self.cause);
-                    tracing::warn!("{}: {}; still trying", self.name, self.cause);
-                }
-                self.outbound.unreachable();
-                Phase::Waiting(now + self.dialer.failed(written > 0))
-            }
-            Phase::Connected => {
-                self.cause = format!("lost the connection to {}: {}", self.broker(), loss.cause);
-                tracing::warn!("{}: {}; reconnecting", self.name, self.cause);
-                self.inbound.disconnected();
-                if self.outbound.has_progressed() {
-                    self.dialer.progressed();
-                }
-                Phase::Waiting(now + self.dialer.lost(loss.blame, was_sending, now))
-            }
-            Phase::Closing(_) | Phase::Closed => Phase::Closed,
-        };
+        let (due, before) = std::mem::replace(&mut self.lull, (now + LULL, handled));
+        if now < due
+            || self.pause.is_some()
+            || !self.inbound.is_caught_up()
+            || self.subscriptions.awaits_answer()
+        {
+            return;
+        }
+        if before == handled && self.inbound.is_all_safe() {
+            self.subscriptions.leftovers.queue_is_empty();
+        }
+        for topic in self
+            .deletions
+            .tick(before == handled, &self.sorter.retained)
+        {
+            self.inbound.add_deletion(&topic, turn.now.unix_ms);
+            turn.wake_by(now);
+        }
     }
 
     /// Whether something that we need may be queued behind the broker's PUBLISHes.
@@ -255,9 +245,14 @@ impl MqttLink {
             Phase::Waiting(due) | Phase::Connecting(due) | Phase::Closing(due) => turn.wake_by(due),
             Phase::Connected => {
                 turn.wake_by(self.keep_alive.deadline());
+                turn.wake_by(self.outbound.deadline(now));
                 if self.inbound.is_receiving() {
                     turn.wake_by(self.subscriptions.deadline());
                     turn.wake_by(self.drops.deadline());
+                    turn.wake_by(self.lull.0);
+                    if self.deletions.needs_ticks() && self.lull.0 == Moment::NEVER {
+                        turn.wake_by(now);
+                    }
                 }
             }
             Phase::Closed => {}
@@ -285,7 +280,7 @@ impl Link for MqttLink {
             return Offer::Busy;
         }
         self.outbound
-            .send(ticket, outgoing, now.unix_ms, &mut self.output)
+            .send(ticket, outgoing, now, &mut self.sorter, &mut self.output)
     }
 
     fn acknowledge(&mut self, receipt: Receipt) {
@@ -303,7 +298,7 @@ impl Link for MqttLink {
             }
             if let Err(error) = stream.write(turn.io, &mut self.output) {
                 self.write_failure
-                    .get_or_insert_with(|| Loss::new(Blame::Message, error.to_string()));
+                    .get_or_insert_with(|| Loss::hang_up(error.to_string()));
             }
             let written = stream.written();
             let may_send = self.outbound.written(written, turn.outcomes);
@@ -323,6 +318,7 @@ impl Link for MqttLink {
 
     fn send_timed_out(&mut self, turn: &mut Turn<'_>) {
         if self.phase == Phase::Connected {
+            self.outbound.timed_out(turn.now.moment);
             self.lose(
                 &Loss::new(
                     Blame::Message,
@@ -335,7 +331,7 @@ impl Link for MqttLink {
     }
 
     fn source_window(&self) -> usize {
-        self.options.source_window()
+        self.options.source_window(self.dialect.version())
     }
 
     fn broker_drops(&self) -> Option<u64> {
@@ -348,6 +344,13 @@ impl Link for MqttLink {
 
     fn close(&mut self) {
         self.inbound.stop();
+        self.sorter.retained.disconnected(self.inbound.safe());
+        if let Err(error) = self.sorter.retained.save() {
+            tracing::warn!(
+                "{}: cannot note the retained values, so the next start forwards them again: {error}",
+                self.name
+            );
+        }
         self.phase = match self.phase {
             Phase::Waiting(_) => Phase::Closed,
             Phase::Connecting(_) => Phase::Closing(Moment::default()),
@@ -362,8 +365,18 @@ impl Link for MqttLink {
     fn adjust(&mut self, next: &dyn Connector) {
         let next = Blueprint::of(next).expect("a link is adjusted only to what it can become");
         // Recording them again would show the link as down for nothing.
-        if !self.subscriptions.has_filters(&next.filters) {
+        if *self.subscriptions.filters() != *next.filters {
+            self.sorter.set_filters(next.filters.clone());
             self.subscriptions.set_filters(next.filters.clone());
+        }
+        self.sorter
+            .retained
+            .set_mirrored(next.usage.mirrors_retained);
+        if self.dialer.set_dialects(self.options.dialects(next.usage))
+            && self.dialect != Dialect::V5
+            && self.stream.is_some()
+        {
+            self.write_failure = Some(Loss::new(Blame::Other, "the new routes need other terms"));
         }
         if next.sends_qos2 {
             let output = (self.phase == Phase::Connected).then_some(&mut self.output);

@@ -6,11 +6,14 @@ use shardbridge_core::ports::Turn;
 
 use super::{MqttLink, Phase};
 use crate::mqtt::codec::control::{self, Control};
-use crate::mqtt::codec::reason::{QUOTA_EXCEEDED, SESSION_TAKEN_OVER};
+use crate::mqtt::codec::reason::{
+    IDENTIFIERS_UNSUPPORTED, QUOTA_EXCEEDED, SESSION_TAKEN_OVER, VERSION_UNSUPPORTED,
+};
 use crate::mqtt::codec::{Header, Malformed, Qos, kind};
 use crate::mqtt::connection::{Blame, Loss};
-use crate::mqtt::drops;
+use crate::mqtt::dialect::Rebuff;
 use crate::mqtt::inbound::{Step, Way};
+use crate::mqtt::{deletions, drops};
 
 /// Bounds a turn, so that one busy connection does not starve the shard.
 const READS_PER_TURN_MAX: usize = 32;
@@ -50,7 +53,7 @@ impl MqttLink {
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(Loss::new(Blame::Message, error.to_string())),
+                Err(error) => return Err(Loss::hang_up(error.to_string())),
             }
         }
     }
@@ -60,7 +63,7 @@ impl MqttLink {
         if self.inbound.is_within_packet() {
             let way = &mut Way {
                 turn,
-                subscriptions: &self.subscriptions,
+                sorter: &mut self.sorter,
                 output: &mut self.output,
             };
             return self.inbound.resume(&mut self.input, way);
@@ -86,7 +89,7 @@ impl MqttLink {
                 }
                 if self.drops.read(header, bytes, turn.now.moment)
                     && header.qos() == Ok(Qos::Zero)
-                    && !self.subscriptions.brings(drops::TOPIC)
+                    && !self.sorter.is_wanted(drops::TOPIC.as_bytes())
                 {
                     self.input.skip(header.size_bytes);
                     return Ok(Step::Advanced);
@@ -95,7 +98,7 @@ impl MqttLink {
             let must_read = self.must_read();
             let way = &mut Way {
                 turn,
-                subscriptions: &self.subscriptions,
+                sorter: &mut self.sorter,
                 output: &mut self.output,
             };
             return self.inbound.accept(header, &mut self.input, must_read, way);
@@ -115,7 +118,7 @@ impl MqttLink {
     fn take_control(&mut self, header: Header, turn: &mut Turn<'_>) -> Result<(), Loss> {
         let body = &self.input.bytes()[header.body_start..header.size_bytes];
         let is_closing = matches!(self.phase, Phase::Closing(_));
-        match Control::read(header.first, body, self.options.version)? {
+        match Control::read(header.first, body, self.dialect.version())? {
             Control::PubAck(packet_id, answer) => {
                 self.outbound.puback(packet_id, answer, turn.outcomes)
             }
@@ -136,24 +139,38 @@ impl MqttLink {
             {
                 self.drops.answered()
             }
+            Control::SubAck(packet_id, answer) | Control::UnsubAck(packet_id, answer)
+                if deletions::PACKET_IDS.contains(&packet_id) =>
+            {
+                self.deletions.answered(packet_id, answer)
+            }
             Control::SubAck(packet_id, answer) => {
                 self.subscriptions.subscribed(packet_id, answer)?
             }
             Control::UnsubAck(packet_id, answer) => {
                 self.subscriptions.unsubscribed(packet_id, answer)?
             }
-            Control::PingResp => {}
+            Control::PingResp => self.outbound.ping_answered(),
             Control::ConnAck(_) if self.phase == Phase::Connected => {
                 return Err(Malformed("it sent a second CONNACK").into());
             }
-            Control::ConnAck(Ok(terms)) => self.connected(&terms, turn.now.moment),
+            Control::ConnAck(Ok(terms)) => self.connected(&terms, turn)?,
             Control::ConnAck(Err(answer)) => {
-                return Err(Loss::new(
-                    Blame::Other,
-                    format!("the broker refused: {answer}"),
-                ));
+                let rebuff = if answer.code == VERSION_UNSUPPORTED {
+                    Rebuff::Version
+                } else {
+                    Rebuff::Refusal
+                };
+                let loss = Loss::new(Blame::Other, format!("the broker refused: {answer}"));
+                return Err(Loss {
+                    rebuff: Some(rebuff),
+                    ..loss
+                });
             }
             Control::Disconnect(answer) => {
+                if answer.code == IDENTIFIERS_UNSUPPORTED {
+                    self.subscriptions.give_up_identifiers();
+                }
                 let blame = match answer.code {
                     SESSION_TAKEN_OVER => Blame::Eviction,
                     QUOTA_EXCEEDED => Blame::Quota,
@@ -176,6 +193,6 @@ impl MqttLink {
             }
             _ => "the broker closed the connection",
         };
-        Loss::new(Blame::Message, cause)
+        Loss::hang_up(cause)
     }
 }

@@ -4,7 +4,7 @@ use shardbridge_core::envelope::{Envelope, Property, Value};
 use shardbridge_core::ports::FENCE_HEADER;
 use shardbridge_core::reason::{Reason, ReasonCode};
 
-use super::carrier_name;
+use super::{ORIGIN_HEADER, carrier_name};
 use crate::mqtt::codec::{
     Qos, VARINT_MAX, Version, kind, properties, put_field, put_varint, varint_width,
 };
@@ -24,6 +24,8 @@ pub struct Publish<'a> {
     pub packet_id: u16,
     pub unix_ms: u64,
     pub fence: Option<u64>,
+    /// The tag by which we know it, should it come back.
+    pub origin: Option<&'a str>,
 }
 
 /// Writes PUBLISHes.
@@ -74,6 +76,11 @@ impl Encoder {
         let (mut fence, mut property_bytes) = (&[][..], 0);
         if self.version == Version::V5 {
             self.fill_block(envelope, publish.unix_ms)?;
+            if let Some(tag) = publish.origin {
+                self.block.push(properties::USER);
+                put_field(&mut self.block, ORIGIN_HEADER.as_bytes());
+                put_field(&mut self.block, tag.as_bytes());
+            }
             if let Some(token) = publish.fence {
                 self.encode_fence(token);
                 fence = &self.fence.1;

@@ -7,6 +7,9 @@ pub use decode::{Identifiers, decode, read_packet_id};
 pub use encode::{Encoder, Publish};
 use shardbridge_core::envelope::Property;
 
+/// The user property by which a `no_local` session knows its own messages.
+pub const ORIGIN_HEADER: &str = "x-bridge.from";
+
 /// The user property that carries a property for which MQTT has no field, or not always.
 const fn carrier_name(property: Property) -> Option<&'static [u8]> {
     Some(match property {

@@ -6,7 +6,7 @@ use shardbridge_core::config::Shape::{
 };
 use shardbridge_core::ports::TransportKeys;
 
-use crate::tls;
+use crate::net::tls;
 
 #[rustfmt::skip]
 pub const KEYS: TransportKeys = TransportKeys {
@@ -24,17 +24,17 @@ const SESSION: &[Key] = &[
     Key::new("broker_url", Text, "The broker, as `tcp://host:1883` or `ssl://host:8883`."),
     Key::new("broker_urls", List(&Text), "Several brokers, tried in turn."),
     Key::new("client_id", Text, "The client id. Required for a persistent session. Default: random."),
-    Key::new("protocol_version", Choice(&["v5", "v3.1.1"]), "The version of MQTT. Default: v5."),
-    Key::new("broker_kind", Choice(&["auto", "mosquitto", "other"]), "Whether the broker is a Mosquitto, which discards what is not read and counts that. Default: auto, by its CONNACK."),
+    Key::new("protocol_version", Choice(&["auto", "v5", "v3.1.1"]), "The version of MQTT. Default: auto, which is v5 unless the broker refuses that."),
+    Key::new("broker_kind", Choice(&["auto", "mosquitto", "rabbitmq", "aws_iot", "other"]), "Which broker's differences to allow for. Default: auto, by its host name and CONNACK."),
     Key::new("keep_alive", Any, "The keep-alive period, in seconds or with a unit; 0 for none. Default: 30s."),
     Key::new("session_expiry_interval", Any, "How long the broker keeps a persistent session without a connection. Default: 7 days."),
     Key::new("receive_maximum", Integer, "The most messages that the broker may send unacknowledged. Default: 65535."),
     Key::new("send_maximum", Integer, "The most messages to send unacknowledged. Default: what the broker allows, or 20 for QoS 2 on v3.1.1."),
-    Key::new("no_local", Flag, "Whether the broker withholds what this connection publishes. Default: false."),
+    Key::new("no_local", Flag, "Whether the receivers are spared what this session publishes. Default: false."),
     Key::new("username", Text, "The user name."),
     Key::new("password", Text, "The password."),
     Key::new("will", Section(WILL), "What the broker publishes if the connection breaks."),
-    Key::new("tls", Section(tls::KEYS), "The certificates for an `ssl://` URL."),
+    Key::new("tls", Section(&TLS), "The certificates for an `ssl://` URL."),
     Key::new("connect_timeout", Duration, "How long one attempt to connect may take. Default: 10s."),
     Key::new("reconnect_delay", Duration, "The first wait before reconnecting, which then doubles. Default: 100ms."),
     Key::new("reconnect_max_delay", Duration, "The longest wait before reconnecting. Default: 10s."),
@@ -48,6 +48,14 @@ const SESSION: &[Key] = &[
     Key::new("assert_stable_client_identity", Ignored, "the client id is used as written"),
     Key::new("client_id_suffix", Refused, "put a variable in the id, as in `client_id: router-${HOSTNAME}`"),
 ];
+
+#[rustfmt::skip]
+const TLS: [Key; tls::KEYS.len() + 2] = {
+    let mut keys = [Key::new("alpn", Any, "The protocols to offer by ALPN. Default: none, or AWS IoT Core's on its port 443."); _];
+    keys[1] = Key::new("server_name", Text, "The name to ask for and to verify. Default: the URL's host.");
+    keys.split_at_mut(2).1.copy_from_slice(tls::KEYS);
+    keys
+};
 
 #[rustfmt::skip]
 const WILL: &[Key] = &[
@@ -65,9 +73,9 @@ const SUBSCRIPTION: &[Key] = &[
 #[rustfmt::skip]
 const SENDER: &[Key] = &[
     Key::new("qos", Integer, "0, 1 or 2. Default: 1."),
-    Key::new("retain", Any, "`false`, `true`, or `preserve` to keep each message's flag. Default: false."),
+    Key::new("retain", Any, "`false`, `true`, or `preserve` to keep each message's flag. Default: preserve."),
     Key::new("default_topic", Text, "The topic of a binding without an address."),
-    Key::new("allow_empty_levels", Flag, "Whether a topic may have empty levels. Default: false."),
+    Key::new("allow_empty_levels", Flag, "Whether a value from a message may leave a level empty. Default: false."),
     Key::new("timeout", Ignored, "the route's `policy.send_timeout` applies"),
     Key::new("throttle_retry_after", Ignored, "the route's `policy.backoff` applies"),
 ];

@@ -4,7 +4,7 @@ mod broker;
 mod keys;
 mod session;
 
-pub use broker::Broker;
+pub use broker::{Broker, BrokerKind};
 pub use keys::KEYS;
 pub use session::SessionOptions;
 use shardbridge_core::config::{Section, Setting};
@@ -40,7 +40,7 @@ impl SenderOptions {
     pub fn read(endpoint: &Endpoint<'_>, session: &SessionOptions) -> Self {
         let section = endpoint.options.section("sender");
         let qos = read_message_qos(&section);
-        let is_blind = session.version == Version::V311 && session.send_maximum.is_none();
+        let is_blind = session.version == Some(Version::V311) && session.send_maximum.is_none();
         if let Some(setting) = section.get("qos").filter(|_| qos == Qos::Two && is_blind) {
             setting.warn(format!(
                 "an MQTT 3.1.1 broker may discard QoS 2 messages beyond its in-flight limit, which is taken to be \
@@ -60,7 +60,7 @@ impl SenderOptions {
             retain: section
                 .get("retain")
                 .and_then(|setting| setting.choice(&retain))
-                .unwrap_or(Retain::Never),
+                .unwrap_or(Retain::Preserve),
             default_topic: default_topic
                 .and_then(|setting| read_topic(&setting))
                 .unwrap_or_default()
@@ -81,6 +81,10 @@ impl Sender for SenderOptions {
 
     fn writes(&self) -> Option<&Writes> {
         Some(&self.writes)
+    }
+
+    fn mirrors_retained(&self) -> bool {
+        self.retain != Retain::Never
     }
 
     fn writes_fence(&self) -> bool {

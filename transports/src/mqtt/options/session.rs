@@ -3,20 +3,17 @@
 use std::time::Duration;
 
 use shardbridge_core::config::{Section, Setting};
-use shardbridge_core::ports::{Endpoints, Session, SessionMode};
+use shardbridge_core::ports::{Endpoints, Session, SessionMode, SourceUse};
 use shardbridge_core::time::Backoff;
 
 use super::broker::{Broker, Brokers};
 use super::{read_qos, read_topic};
-use crate::mqtt::codec::control::Terms;
-use crate::mqtt::codec::{Qos, Version};
+use crate::mqtt::codec::{Dialect, Qos, Version};
 use crate::mqtt::text::{self, FIELD_BYTES_MAX};
 
 const SESSION_EXPIRY_DEFAULT_S: u32 = 7 * 24 * 60 * 60;
 /// Leaves room for the suffix of a shard.
 const CLIENT_ID_BYTES_MAX: usize = FIELD_BYTES_MAX - 32;
-/// MQTT has no field for a broker's name. This default of `max_topic_alias` is Mosquitto's mark.
-const MOSQUITTO_TOPIC_ALIASES: u16 = 10;
 /// 3.1.1 leaves the window to the broker. This is Mosquitto's default.
 const V311_SOURCE_WINDOW: usize = 20;
 
@@ -25,9 +22,8 @@ const V311_SOURCE_WINDOW: usize = 20;
 pub struct SessionOptions {
     pub brokers: Vec<Broker>,
     pub client_id: String,
-    pub version: Version,
-    /// `None` leaves it to the CONNACK.
-    is_mosquitto: Option<bool>,
+    /// `None` leaves it to the broker.
+    pub version: Option<Version>,
     pub keep_alive_s: u16,
     /// 0 for an ephemeral session, which starts clean.
     pub session_expiry_s: u32,
@@ -82,13 +78,6 @@ impl SessionOptions {
             brokers: brokers.all,
             client_id: read_client_id(&section, is_persistent),
             version: read_version(&section),
-            is_mosquitto: section.get("broker_kind").and_then(|setting| {
-                setting.choice(&[
-                    ("auto", None),
-                    ("mosquitto", Some(true)),
-                    ("other", Some(false)),
-                ])?
-            }),
             keep_alive_s: section
                 .get("keep_alive")
                 .and_then(|setting| whole_seconds(&setting, u16::MAX))
@@ -122,14 +111,25 @@ impl SessionOptions {
         options
     }
 
-    /// Whether to take the broker that granted these terms for a Mosquitto.
-    pub fn is_mosquitto(&self, terms: &Terms) -> bool {
-        (self.is_mosquitto).unwrap_or(terms.topic_alias_maximum == MOSQUITTO_TOPIC_ALIASES)
+    /// The dialects to try, the best first.
+    pub fn dialects(&self, usage: SourceUse) -> Vec<Dialect> {
+        let has_311_login = self.password.is_none() || self.username.is_some();
+        let may_use_311 = self.version != Some(Version::V5) && has_311_login;
+        let gains_by_bridge =
+            self.no_local || (usage.mirrors_retained && !usage.needs_own_messages);
+        let ladder = [
+            (Dialect::V5, self.version != Some(Version::V311)),
+            (Dialect::Bridge, may_use_311 && gains_by_bridge),
+            (Dialect::V311, may_use_311),
+        ];
+        (ladder.into_iter())
+            .filter_map(|(dialect, is_open)| is_open.then_some(dialect))
+            .collect()
     }
 
     /// The most messages that the broker is known to send unacknowledged.
-    pub fn source_window(&self) -> usize {
-        match self.version {
+    pub fn source_window(&self, version: Version) -> usize {
+        match version {
             Version::V5 => self.receive_maximum.into(),
             Version::V311 => V311_SOURCE_WINDOW,
         }
@@ -150,7 +150,8 @@ impl SessionOptions {
         {
             section.error("`password` is longer than the 65,535 bytes that MQTT allows");
         }
-        if self.version == Version::V311 && self.password.is_some() && self.username.is_none() {
+        if self.version == Some(Version::V311) && self.password.is_some() && self.username.is_none()
+        {
             section.error("MQTT 3.1.1 sends no `password` without a `username`; add one");
         }
     }
@@ -176,16 +177,15 @@ impl SessionOptions {
         {
             clean_start.error("`clean_start` would discard the session's queued messages; remove it, or set `session_mode: ephemeral`");
         }
-        if let Some(no_local) = section.get("no_local").filter(|_| self.no_local) {
-            if self.version == Version::V311 {
-                no_local.error("`no_local` needs `protocol_version: v5`");
-            } else if session.per_shard && receives && sends {
-                no_local.error("`no_local` covers one connection, but `per_shard` sends on others; set `connections: single`");
-            }
+        if let Some(no_local) = section
+            .get("no_local")
+            .filter(|_| self.no_local && session.per_shard && receives && sends)
+        {
+            no_local.error("`no_local` covers one connection, but `per_shard` sends on others; set `connections: single`");
         }
         if let Some(version) = section
             .get("protocol_version")
-            .filter(|_| self.version == Version::V311 && sends)
+            .filter(|_| self.version == Some(Version::V311) && sends)
         {
             version.warn(
                 "MQTT 3.1.1 carries no headers, subject or other properties, so they are lost, and a broker may \
@@ -220,16 +220,17 @@ fn read_client_id(section: &Section<'_>, is_persistent: bool) -> String {
     id.into()
 }
 
-fn read_version(section: &Section<'_>) -> Version {
-    let read = |setting: Setting<'_>| match setting.text()? {
+fn read_version(section: &Section<'_>) -> Option<Version> {
+    let setting = section.get("protocol_version")?;
+    match setting.text()? {
         "5" | "5.0" => Some(Version::V5),
         "3.1.1" => Some(Version::V311),
-        _ => setting.choice(&[("v5", Version::V5), ("v3.1.1", Version::V311)]),
-    };
-    section
-        .get("protocol_version")
-        .and_then(read)
-        .unwrap_or(Version::V5)
+        _ => setting.choice(&[
+            ("auto", None),
+            ("v5", Some(Version::V5)),
+            ("v3.1.1", Some(Version::V311)),
+        ])?,
+    }
 }
 
 fn read_expiry(section: &Section<'_>, is_persistent: bool) -> u32 {

@@ -32,6 +32,7 @@ fn write(envelope: &Envelope, version: Version, unix_ms: u64) -> Result<(Vec<u8>
     let mut out = Vec::new();
     let publish = Publish {
         fence: None,
+        origin: None,
         envelope,
         topic: b"a/b",
         qos: Qos::One,

@@ -11,11 +11,12 @@ use shardbridge_core::time::Moment;
 
 use super::rig::{CONFIG, Config, Rig, seconds, setup};
 use crate::mqtt::Blueprint;
+use crate::mqtt::codec::Version;
 use crate::mqtt::codec::control::Terms;
 use crate::mqtt::codec::kind;
 use crate::mqtt::codec::reason::{Answer, NOT_AUTHORIZED};
 use crate::mqtt::output::Output;
-use crate::mqtt::subscriptions::{PACKET_ID_FIRST, Subscriptions};
+use crate::mqtt::subscriptions::{Footing, PACKET_ID_FIRST, Subscriptions};
 
 #[derive(Default)]
 struct Calls {
@@ -211,7 +212,14 @@ fn the_filters_change_on_a_live_connection() {
         identifiers_available: true,
         ..Terms::default()
     };
-    live.connected(&terms, 0, false);
+    live.connected(&Footing {
+        terms: &terms,
+        version: Version::V5,
+        broker: 0,
+        is_resumed: false,
+        refreshes: false,
+        share_obstacle: None,
+    });
     ledger.record(&[]);
     assert_eq!(poll(live), ["+a", "+b"]);
     live.subscribed(PACKET_ID_FIRST, success).unwrap();

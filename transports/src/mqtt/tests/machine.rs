@@ -41,7 +41,7 @@ impl Io for Machine {
         self.now
     }
 
-    fn connect(&mut self, host: &str, port: u16) -> SocketId {
+    fn connect(&mut self, host: &str, port: u16, _: shardbridge_core::ports::Dial) -> SocketId {
         assert!(!self.is_open, "the last socket was not closed");
         self.dialed.push(format!("{host}:{port}"));
         self.to_link.clear();

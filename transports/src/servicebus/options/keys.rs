@@ -4,7 +4,7 @@ use shardbridge_core::config::Key;
 use shardbridge_core::config::Shape::{Duration, Flag, Ignored, Integer, Refused, Section, Text};
 use shardbridge_core::ports::TransportKeys;
 
-use crate::tls;
+use crate::net::tls;
 
 #[rustfmt::skip]
 pub const KEYS: TransportKeys = {

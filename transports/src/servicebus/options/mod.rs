@@ -18,7 +18,7 @@ pub use keys::KEYS;
 use super::entity;
 use super::token::Credential;
 use crate::amqp10::connection::Broker;
-use crate::tls;
+use crate::net::tls;
 
 const SESSION_ID_LENGTH_MAX: usize = 128;
 const HOUR: Duration = Duration::from_secs(3600);

@@ -250,9 +250,19 @@ fn deduplication_id(parcel: &Parcel, sender_name: &str) -> String {
         .properties()
         .filter(|(property, _)| *property != Property::ExpiresAt);
     let properties = properties.map(|(property, value)| (property.name().as_bytes(), value));
-    for (name, value) in envelope.headers().chain(properties) {
+    let headers = (envelope.headers()).filter(|(name, _)| !differs_by_delivery(name));
+    for (name, value) in headers.chain(properties) {
         add(Value::Text(name));
         add(value);
     }
     format!("{:032x}", hasher.digest128())
+}
+
+/// Whether a broker or a router sets this header anew each time that it delivers a message.
+fn differs_by_delivery(name: &[u8]) -> bool {
+    name.starts_with(b"x-bridge.")
+        || matches!(
+            name,
+            b"x-delivery-count" | b"x-acquired-count" | b"JMSXDeliveryCount"
+        )
 }

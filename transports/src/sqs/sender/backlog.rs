@@ -16,7 +16,7 @@ pub struct Entry {
     pub queue_name: String,
     pub message: Encoded,
     size_bytes: usize,
-    /// The hash of its queue with its FIFO group or else its key, if it has an order to keep.
+    /// The hash of its queue with its FIFO group. A standard queue keeps no order, so it has none.
     lane: Option<u64>,
 }
 
@@ -26,7 +26,7 @@ impl Entry {
             .group_id
             .as_ref()
             .filter(|_| limits::is_fifo(queue_name));
-        let order = group.map(|group| xxh3_64(group.as_bytes())).or(parcel.key);
+        let order = group.map(|group| xxh3_64(group.as_bytes()));
         Self {
             ticket: parcel.ticket,
             queue_name: queue_name.into(),

@@ -60,16 +60,18 @@ fn batches_are_split_by_count_bytes_and_queue() {
 }
 
 #[test]
-fn a_key_or_a_fifo_group_is_in_one_request_at_a_time() {
-    for (queue, key) in [("a", Some(1)), ("a.fifo", None)] {
+fn a_fifo_group_is_in_one_request_at_a_time_and_a_standard_queue_in_many() {
+    let after_first = |queue, key| {
         let mut messages = vec![(queue, key, 1); 11];
         messages.push((queue, Some(2), 1));
         let mut backlog = backlog(&messages);
         let first = backlog.next_batch().unwrap();
-        assert_eq!(batches(&mut backlog), [[11]]);
+        let beside = batches(&mut backlog);
         backlog.finish(&first);
-        assert_eq!(batches(&mut backlog), [[10]]);
-    }
+        [beside, batches(&mut backlog)]
+    };
+    assert_eq!(after_first("a.fifo", None), [[[11]], [[10]]]);
+    assert_eq!(after_first("a", Some(1)), [vec![vec![10, 11]], vec![]]);
 }
 
 #[test]

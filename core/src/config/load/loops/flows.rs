@@ -70,10 +70,7 @@ impl<'a> Flows<'a> {
     /// taken too long.
     pub fn fed_by(&mut self, route: &'a Route) -> Option<BTreeMap<usize, &'a str>> {
         let mut fed = BTreeMap::new();
-        // What nothing is known to feed is in no cycle.
-        let Some(reads) = &route.guard.reads else {
-            return Some(fed);
-        };
+        let reads = route.guard.reads.as_deref();
         let any = Pattern::any();
         for binding in &route.bindings {
             let Some(writes) = binding.sender().writes() else {
@@ -83,10 +80,11 @@ impl<'a> Flows<'a> {
                 continue;
             };
             // A message that comes round again has come through one of the inflows.
-            let sources: Vec<_> = if binding.template().reads_source() && reads.address.is_none() {
-                reads.inflows.iter().map(|inflow| &inflow.pattern).collect()
-            } else {
-                vec![&any]
+            let sources: Vec<_> = match reads {
+                Some(reads) if binding.template().reads_source() && reads.address.is_none() => {
+                    reads.inflows.iter().map(|inflow| &inflow.pattern).collect()
+                }
+                _ => vec![&any],
             };
             for source in sources {
                 let outline = match &writes.address {

@@ -3,13 +3,16 @@
 
 mod cycles;
 mod flows;
+mod usage;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::flows::Flows;
 use crate::config::Section;
-use crate::plan::Limits;
+use crate::plan::{PlannedLink, Settings};
 use crate::routing::Route;
 use crate::routing::loops::Mode;
 
@@ -23,28 +26,46 @@ struct Cycle {
     way: String,
 }
 
-/// Sets the loop mode of `routes`, and reports on `entries`, which has one for each.
+/// What a search of the config has found.
+#[derive(Default)]
+struct Findings {
+    cycles: Vec<Cycle>,
+    /// The receivers with a route that is waiting for what their own session sends.
+    self_fed: HashSet<String>,
+}
+
+/// Sets the loop mode of `routes`, fits `links` to them, and reports on `entries`, which has one for each route.
 pub(super) fn guard(
     root: &Section<'_>,
     entries: &[&Section<'_>],
     routes: &mut [Arc<Route>],
-    limits: Limits,
+    links: &mut [PlannedLink],
+    settings: &Settings,
     guards_all: bool,
 ) {
-    let cycles = find_cycles(routes);
+    let findings = search(routes);
+    usage::fit_links(
+        links,
+        routes,
+        findings.as_ref().map(|found| &found.self_fed),
+    );
+    let (cycles, limits) = (findings.map(|found| found.cycles), settings.limits);
+    let mut is_in_cycle = vec![false; routes.len()];
     if cycles.is_none() && !guards_all {
         root.warn(
             "there are too many wildcards and templates to search for loops, so every route marks \
              its messages; set `bridge.loop_guard: true` to confirm that",
         );
     }
-    let mut is_guarded = vec![guards_all || cycles.is_none(); routes.len()];
+    let marks_all = guards_all || cycles.is_none();
     for Cycle {
         routes: members,
         way,
     } in cycles.into_iter().flatten()
     {
-        members.iter().for_each(|&member| is_guarded[member] = true);
+        members
+            .iter()
+            .for_each(|&member| is_in_cycle[member] = true);
         let (entry, hops) = (entries[members[0]], limits.max_hops);
         let finding = format!(
             "it can feed itself{way}. The loop marker filters a copy for a place where the message \
@@ -57,19 +78,32 @@ pub(super) fn guard(
             )),
         }
     }
-    for (route, is_guarded) in routes.iter_mut().zip(is_guarded) {
-        if is_guarded && !route.has_bridges() {
-            let route = Arc::get_mut(route).expect("no route is shared before the plan is made");
-            route.guard.mode = Mode::Guard;
+    let realm = realm(&settings.id, routes);
+    for (route, is_in_cycle) in routes.iter_mut().zip(is_in_cycle) {
+        let route = Arc::get_mut(route).expect("no route is shared before the plan is made");
+        if (marks_all || is_in_cycle) && !route.has_bridges() {
+            (route.guard.mode, route.guard.is_in_cycle) = (Mode::Guard, is_in_cycle);
         }
+        route.guard.name_places(realm, &route.bindings);
     }
-    warn_of_gaps(entries, routes);
+    if guards_all {
+        warn_of_gaps(entries, routes);
+    }
+}
+
+/// Stands for this deployment: it is the same for its replicas, and differs from that of any other.
+fn realm(bridge_id: &str, routes: &[Arc<Route>]) -> u64 {
+    let sites = routes
+        .iter()
+        .filter_map(|route| Some(&route.guard.reads.as_ref()?.site));
+    let readers = BTreeSet::from_iter(sites.map(|site| (&site.name, &site.reader)));
+    xxh3_64(format!("{bridge_id} {readers:?}").as_bytes())
 }
 
 /// `None` if the search takes too long.
-fn find_cycles(routes: &[Arc<Route>]) -> Option<Vec<Cycle>> {
+fn search(routes: &[Arc<Route>]) -> Option<Findings> {
     if routes.iter().all(|route| route.has_bridges()) {
-        return Some(Vec::new());
+        return Some(Findings::default());
     }
     let mut flows = Flows::new(routes);
     let fed: Vec<_> = routes
@@ -98,7 +132,9 @@ fn find_cycles(routes: &[Arc<Route>]) -> Option<Vec<Cycle>> {
             routes: members.to_vec(),
         }
     });
-    Some(cycles.collect())
+    let cycles: Vec<_> = cycles.collect();
+    let self_fed = usage::self_fed(routes, &flows.readers, &fed, &cycles);
+    Some(Findings { cycles, self_fed })
 }
 
 fn through(others: &[usize], routes: &[Arc<Route>]) -> String {
@@ -124,10 +160,8 @@ fn warn_of_gaps(entries: &[&Section<'_>], routes: &[Arc<Route>]) {
     for (entry, route) in entries.iter().zip(routes) {
         let harm = match route.guard.mode {
             Mode::Off => continue,
-            Mode::Guard => "a loop through it may never end",
-            Mode::Bridge => {
-                "a copy that a bridge sends there can be bridged again, even without end"
-            }
+            Mode::Guard => "a loop through it and another router may never end",
+            Mode::Bridge => "another router can bridge a copy again, even without end",
         };
         let written = route
             .bindings

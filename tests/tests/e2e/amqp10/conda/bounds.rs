@@ -22,7 +22,7 @@ fn large_messages_on_credit_meant_for_small_ones_wait_on_disk() {
 
     rig.send((0..count).map(|number| data(vec![number as u8; MIB / 2])));
 
-    rig.wait_for_depth(&rig.source, 0);
+    router.process().wait_for_log("stalled");
     holds_for(Duration::from_millis(500), "memory stays low", || {
         router.process().resident_bytes() < resident_bytes_max
     });

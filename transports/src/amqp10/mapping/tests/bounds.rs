@@ -31,7 +31,16 @@ fn nested_lists(depth: u32) -> Vec<u8> {
 }
 
 fn with_entry(section: u8, value: &[u8]) -> Vec<u8> {
-    let map = compound(0xd1, 2, &[b"\xa1\x01k", value].concat());
+    let map = compound(
+        0xd1,
+        2,
+        &[
+            &[if section == 0x72 { 0xa3 } else { 0xa1 }][..],
+            b"\x03x-k",
+            value,
+        ]
+        .concat(),
+    );
     [&[0, 0x53, section][..], &map, b"\x00\x53\x75\xa0\x00"].concat()
 }
 
@@ -46,7 +55,7 @@ fn what_is_too_deep_or_too_many_stays_encoded_and_goes_on() {
         assert_eq!(decoded(&in_body).envelope.payload(), in_body);
         for section in [0x72, 0x74] {
             let envelope = decoded(&with_entry(section, &value)).envelope;
-            assert_eq!(envelope.header("k"), Some(Value::Bytes(&value)));
+            assert_eq!(envelope.header("x-k"), Some(Value::Bytes(&value)));
         }
         for bytes in [in_body, with_entry(0x72, &value), with_entry(0x74, &value)] {
             let received = decoded(&bytes);

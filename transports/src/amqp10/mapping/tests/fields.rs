@@ -138,12 +138,12 @@ fn the_notes_of_a_stored_message_keep_their_meaning() {
     let mut envelope = Envelope::new("5");
     envelope.set_property(Property::Id, "1");
     envelope.set_property(Property::CorrelationId, "2");
-    envelope.push_header("x", true);
+    envelope.push_header("x-a", true);
     envelope.push_header("n", 3_i64);
     for (name, raw) in [
         ("amqp10.id", &b"\x53\x01"[..]),
         ("amqp10.correlation_id", b"\x53\x02"),
-        ("amqp10.annotations", b"\xc1\x05\x02\xa3\x01x\x41"),
+        ("amqp10.annotations", b"\xc1\x07\x02\xa3\x03x-a\x41"),
         ("amqp10.headers", b"\xc1\x06\x02\xa1\x01n\x50\x03"),
         ("amqp10.body", b"\x00\x53\x77\x54\x05"),
         ("amqp10.footer", b"\xc1\x01\x00"),
@@ -235,11 +235,12 @@ fn headers_that_a_map_cannot_hold_are_counted() {
 }
 
 #[test]
-fn the_earlier_expiry_counts_and_never_is_none() {
+fn a_time_to_live_counts_before_the_publishers_clock_and_never_is_none() {
     let never = Timestamp::from_milliseconds(253_402_300_799_999);
     for (ttl, absolute, left_ms) in [
         (Some(10), None, Some(10)),
-        (Some(10), Some(at(4)), Some(4)),
+        (Some(10), Some(at(4)), Some(10)),
+        (None, Some(at(4)), Some(4)),
         (Some(10), Some(at(40)), Some(10)),
         (Some(0), Some(Timestamp::from_milliseconds(0)), None),
         (Some(u32::MAX), Some(never), None),

@@ -12,7 +12,6 @@ use fe2o3_amqp::link::delivery::DeliveryFut;
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::SenderSettleMode;
 use fe2o3_amqp::types::messaging;
-use fe2o3_amqp::types::primitives::Symbol;
 use futures_util::FutureExt;
 use shardbridge_core::ports::Outcome;
 use shardbridge_core::reason::{Reason, ReasonCode};
@@ -137,7 +136,10 @@ impl<'a, P: Profile> Lane<'a, P> {
         let mut session = connection.session().await?;
         let target = messaging::Target {
             address: Some(self.address.clone()),
-            capabilities: (producer.outlet.capability).map(|name| vec![Symbol::from(name)].into()),
+            capabilities: crate::amqp10::hooks::capabilities(
+                producer.outlet.capability,
+                &self.address,
+            ),
             ..Default::default()
         };
         let name = unique_name("shardbridge-out-");

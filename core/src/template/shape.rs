@@ -1,11 +1,10 @@
-//! The rules that keep a message's values from reshaping an MQTT topic.
+//! The rules that keep a message's values from reshaping an MQTT topic or a routing key.
 
-use super::Placeholder;
-use crate::matching::Field;
+use super::{Address, Placeholder, Writer};
 use crate::words;
 
 /// Checks the part of a topic that the config gives.
-pub(super) fn check_outline(topic: &str, allow_empty_levels: bool) -> Result<(), &'static str> {
+pub(super) fn check_outline(topic: &str) -> Result<(), &'static str> {
     if topic.is_empty() {
         Err("an MQTT topic cannot be empty; set `address`, or `default_topic` on the sender")
     } else if topic.contains(['+', '#']) {
@@ -15,10 +14,6 @@ pub(super) fn check_outline(topic: &str, allow_empty_levels: bool) -> Result<(),
         )
     } else if topic.contains(is_forbidden) {
         Err("an MQTT topic cannot hold a control character or a non-character; remove it")
-    } else if !allow_empty_levels && topic.split('/').any(str::is_empty) {
-        Err(
-            "a level is empty; remove the extra `/`, or set `allow_empty_levels: true` on the sender",
-        )
     } else {
         Ok(())
     }
@@ -32,7 +27,7 @@ pub(super) fn check_value(
     before: &[u8],
     allow_empty_levels: bool,
 ) -> Result<(), &'static str> {
-    if before.is_empty() && value.starts_with(b"$") {
+    if before.is_empty() && value.starts_with(b"$") && !placeholder.starts_with_source() {
         return Err("would start the topic with `$`, as only the broker's own topics do");
     }
     if words::is_printable_ascii_without(value, *b"+#/") {
@@ -45,7 +40,7 @@ pub(super) fn check_value(
     if text.contains(is_forbidden) {
         return Err("holds a control character or a non-character that no MQTT topic may have");
     }
-    if matches!(placeholder.field, Field::Source | Field::MqttTopic) || !text.contains('/') {
+    if placeholder.reads_source() || !text.contains('/') {
         return Ok(());
     }
     if !placeholder.spans_levels {
@@ -58,6 +53,37 @@ pub(super) fn check_value(
         return Err(
             "leaves a topic level empty; to allow that, set `allow_empty_levels: true` on the sender",
         );
+    }
+    Ok(())
+}
+
+/// Appends a value to a routing key. The levels of the source, which `separator` parts, become the key's.
+pub(super) fn append_to_key(
+    placeholder: &Placeholder,
+    value: &[u8],
+    separator: u8,
+    out: &mut Writer<'_>,
+) -> Result<(), &'static str> {
+    // A value that is the whole key has no shape to spoil.
+    let is_whole =
+        out.written().is_empty() && placeholder.tail.is_empty() && placeholder.ends_level;
+    if !placeholder.reads_source() {
+        if value.contains(&b'.') && !placeholder.spans_levels && !is_whole {
+            return Err(
+                "holds `.` and would add a level to the routing key; to allow that, write `{+name}`",
+            );
+        }
+        out.append(value);
+    } else if is_whole && !value.contains(&separator) {
+        out.append(value);
+    } else {
+        // RabbitMQ's own MQTT plugin swaps the two in the same way.
+        let swap = |&byte: &u8| match byte {
+            _ if byte == separator => b'.',
+            b'.' => separator,
+            _ => byte,
+        };
+        out.append(&Address::from_iter(value.iter().map(swap)));
     }
     Ok(())
 }
