@@ -11,6 +11,7 @@ mod engine;
 mod fence;
 mod flaw;
 mod handoff;
+mod latencies;
 mod ledger;
 pub mod metrics;
 mod quota;
@@ -32,6 +33,7 @@ pub use engine::{Engine, EngineError, EngineHandle, EngineOptions, SHARDS_MAX, S
 pub use fence::Fence;
 #[doc(hidden)]
 pub use flaw::Flaw;
+pub use latencies::{Bucket, Latencies};
 pub use ledger::{LedgerError, Ledgers};
 pub use metrics::{
     LinkSnapshot, OutboxUsage, RouteCounts, RouteSnapshot, ShardSnapshot, Snapshot, TargetSnapshot,

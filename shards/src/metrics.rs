@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
 use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::reason::ReasonCode;
 use shardbridge_core::time::Moment;
+
+use crate::latencies::{BucketCount, Latencies, Recorder};
 
 /// A stretch of a message's way whose latency is recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -109,7 +110,7 @@ pub struct RouteSnapshot {
     /// Its counters.
     pub counts: RouteCounts,
     /// Latencies in nanoseconds, for the stages that have happened on this shard.
-    pub latency: Vec<(Stage, Histogram<u64>)>,
+    pub latency: Vec<(Stage, Latencies)>,
 }
 
 /// One binding of one route, on one shard.
@@ -191,71 +192,47 @@ pub struct LinkSnapshot {
     pub retirement: Retirement,
 }
 
-/// A histogram that takes a run of equal values, as a batch yields them, in one step.
-#[derive(Default)]
-struct Recorder {
-    run_nanos: u64,
-    run_length: u64,
-    histogram: Option<Histogram<u64>>,
-}
-
-impl Recorder {
-    fn end_run(&mut self) {
-        const SIGNIFICANT_DIGITS: u8 = 3;
-        if self.run_length > 0 {
-            let new = || Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid");
-            let recorded = self
-                .histogram
-                .get_or_insert_with(new)
-                .record_n(self.run_nanos, self.run_length);
-            debug_assert!(recorded.is_ok(), "the histogram grows to fit");
-            self.run_length = 0;
-        }
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct RouteMetrics {
     pub counts: RouteCounts,
-    skips_latency: bool,
-    recorders: [Recorder; Stage::ALL.len()],
+    /// `None` if no latency is recorded.
+    buckets: Option<BucketCount>,
+    /// From its first message on this shard.
+    recorders: Option<Box<[Recorder; Stage::ALL.len()]>>,
 }
 
 impl RouteMetrics {
-    pub fn new(records_latency: bool) -> Self {
+    pub fn new(buckets: Option<BucketCount>) -> Self {
         Self {
-            skips_latency: !records_latency,
+            buckets,
             ..Self::default()
         }
     }
 
     #[inline]
     pub fn record(&mut self, stage: Stage, latency: Duration, count: u64) {
-        if self.skips_latency {
-            return;
+        if let Some(buckets) = &self.buckets {
+            let new = || Box::new(Stage::ALL.map(|_| Recorder::new(buckets.clone())));
+            self.recorders.get_or_insert_with(new)[stage as usize]
+                .record(latency.as_nanos() as u64, count);
         }
-        let nanos = latency.as_nanos() as u64;
-        let recorder = &mut self.recorders[stage as usize];
-        if recorder.run_nanos != nanos {
-            recorder.end_run();
-            recorder.run_nanos = nanos;
-        }
-        recorder.run_length += count;
     }
 
     pub fn forget_latency(&mut self) {
-        self.recorders = Default::default();
+        if let Some(mut recorders) = self.recorders.take() {
+            recorders.iter_mut().for_each(Recorder::clear);
+        }
     }
 
     pub fn snapshot(&mut self, id: &str, detail: Detail) -> RouteSnapshot {
-        let latency = Stage::ALL
+        let recorders = self
+            .recorders
+            .iter_mut()
+            .filter(|_| detail == Detail::WithLatency);
+        let latency = (Stage::ALL
             .into_iter()
-            .zip(&mut self.recorders)
-            .filter(|_| detail == Detail::WithLatency)
-            .filter_map(|(stage, recorder)| {
-                recorder.end_run();
-                Some((stage, recorder.histogram.clone()?))
-            });
+            .zip(recorders.flat_map(|recorders| recorders.iter_mut())))
+        .filter_map(|(stage, recorder)| Some((stage, recorder.latencies()?)));
         RouteSnapshot {
             id: id.into(),
             is_removed: false,
@@ -273,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_snapshot_counts_every_value_including_the_open_run() {
-        let mut metrics = RouteMetrics::default();
+        let mut metrics = RouteMetrics::new(Some(BucketCount::default()));
         for nanos in [0, 100, 100, 900, 100, 100] {
             metrics.record(Stage::TargetAck, Duration::from_nanos(nanos), 1);
         }
@@ -283,7 +260,7 @@ mod tests {
             panic!("only the recorded stage has a histogram");
         };
         assert_eq!(
-            [0, 100, 900].map(|nanos| histogram.count_at(nanos)),
+            [0, 100, 900].map(|nanos| histogram.to_histogram().count_at(nanos)),
             [1, 4, 1]
         );
     }

@@ -12,10 +12,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow};
 use crossbeam_channel::{Receiver, Sender, select};
-use hdrhistogram::Histogram;
 use shardbridge_core::plan::Settings;
 use shardbridge_shards::metrics::Stage;
-use shardbridge_shards::{EngineHandle, Snapshot};
+use shardbridge_shards::{EngineHandle, Latencies, Snapshot};
 
 use crate::failure::Usage;
 use crate::latency::hlog::{self, Totals};
@@ -116,7 +115,7 @@ fn unwritable(path: &Path) -> String {
 #[derive(Default)]
 struct Logged(BTreeMap<(usize, String), ByStage>);
 
-type ByStage = Vec<(Stage, Histogram<u64>)>;
+type ByStage = Vec<(Stage, Latencies)>;
 
 impl Logged {
     /// What has been recorded since the last call. A shard that does not answer keeps its account.
@@ -131,22 +130,14 @@ impl Logged {
                         route: route.id.clone(),
                         stage: *stage,
                         shard,
-                        histogram: difference(total, earlier.map(|(_, earlier)| earlier)),
+                        latencies: earlier
+                            .map_or_else(|| total.clone(), |(_, earlier)| total.since(earlier)),
                     });
                 }
                 *logged = route.latency;
             }
         }
         parts
-    }
-}
-
-/// All of `later` if it does not contain `earlier`, as when a removed route has come back.
-fn difference(later: &Histogram<u64>, earlier: Option<&Histogram<u64>>) -> Histogram<u64> {
-    let mut difference = later.clone();
-    match earlier.map(|earlier| difference.subtract(earlier)) {
-        Some(Err(_)) => later.clone(),
-        _ => difference,
     }
 }
 
@@ -159,9 +150,7 @@ mod tests {
     /// One route, with each shard's values. `None` is a shard that has ended.
     fn added(logged: &mut Logged, shards: [Option<&[u64]>; 2]) -> u64 {
         let route = |values: &[u64]| {
-            let mut histogram = Histogram::new(3).unwrap();
-            values.iter().for_each(|&value| histogram += value);
-            let latency = (!values.is_empty()).then_some((Stage::Routing, histogram));
+            let latency = (!values.is_empty()).then_some((Stage::Routing, Latencies::of(values)));
             RouteSnapshot {
                 latency: latency.into_iter().collect(),
                 ..RouteSnapshot::default()
@@ -174,7 +163,7 @@ mod tests {
         let parts = logged.advance(Snapshot {
             shards: shards.into(),
         });
-        parts.iter().map(|part| part.histogram.len()).sum()
+        parts.iter().map(|part| part.latencies.count()).sum()
     }
 
     #[test]

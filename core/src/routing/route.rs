@@ -129,6 +129,22 @@ impl Route {
         self
     }
 
+    /// What its deliveries still need of it once it takes no more messages. It selects no binding.
+    pub fn without_rules(&self) -> Self {
+        Self {
+            id: self.id.clone(),
+            receiver_id: self.receiver_id.clone(),
+            bindings: self.bindings.clone(),
+            policy: self.policy.clone(),
+            processors: Chain::default(),
+            fixed_addresses: FixedAddresses::new(&[]),
+            resolver: Resolver::none(),
+            shard_key: ShardKey::None,
+            guard: Guard::new(None, &[], 0),
+            ..*self
+        }
+    }
+
     /// Whether bridges were compiled to it.
     pub fn has_bridges(&self) -> bool {
         self.resolver.has_bridges()

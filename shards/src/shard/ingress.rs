@@ -13,7 +13,7 @@ use super::window::{Share, Slot, Window};
 use super::{Pass, Shard};
 use crate::fence::UNFENCED;
 use crate::metrics::Stage;
-use crate::topology::PlacedLink;
+use crate::topology::{DELIVERY_COST_BYTES, PlacedLink};
 use crate::work::{Ending, Job, Message, Origin, Waiter};
 
 /// A batch up to this size is cheaper to route on the spot than to hand over and take back.
@@ -28,7 +28,7 @@ const SPREAD_RUN: u64 = 32;
 /// The receiving side of a link.
 pub(super) struct Inlet {
     pub window: Window,
-    /// Arrivals behind one whose route is at its `max_in_flight`.
+    /// Arrivals behind one whose route is at its `max_in_flight`, or whose routes have no memory.
     waiting: VecDeque<(Arrival, Moment)>,
     waiting_bytes: usize,
     /// The fencing token that its link was opened under.
@@ -199,11 +199,15 @@ impl Shard {
 
     #[inline]
     fn fits(&self, link: usize, arrival: &Arrival, pass: Pass<'_>) -> bool {
-        routes_of(&pass.topology.links[link], &arrival.receivers).all(|route| {
-            let limit = pass.topology.routes[route as usize].unacknowledged_max;
-            (self.loads[route as usize].in_flight < limit || self.inlets[link].needs_witness)
-                && !self.pauses.is_closed(route)
-        })
+        let (placed, inlet) = (&pass.topology.links[link], &self.inlets[link]);
+        let has_memory =
+            inlet.window.size_bytes() < placed.window.bytes.max(1) || inlet.needs_witness;
+        has_memory
+            && routes_of(placed, &arrival.receivers).all(|route| {
+                let limit = pass.topology.routes[route as usize].unacknowledged_max;
+                (self.loads[route as usize].in_flight < limit || inlet.needs_witness)
+                    && !self.pauses.is_closed(route)
+            })
     }
 
     #[inline]
@@ -227,7 +231,9 @@ impl Shard {
         let slot = self.inlets[link].window.open(Slot {
             receipt: Some(receipt),
             received,
-            size_bytes: envelope.size_bytes(),
+            // Each further route has a delivery of its own, and may copy the payload.
+            size_bytes: envelope.size_bytes() * route_count.max(1)
+                + DELIVERY_COST_BYTES * route_count.saturating_sub(1),
             shares: SmallVec::new(),
             awaited: route_count.max(1) as u32,
         });

@@ -90,7 +90,7 @@ impl Pass<'_> {
     /// A fresh reading for a latency, or the turn's own time where none is recorded.
     #[inline]
     fn stopwatch(self, io: &mut dyn Io) -> Moment {
-        if self.topology.records_latency {
+        if self.topology.latency_buckets.is_some() {
             io.now().moment
         } else {
             self.now.moment
@@ -126,6 +126,8 @@ pub(crate) struct Shard {
     probes: Vec<Probe>,
     last_turn: Moment,
     workspace: Workspace,
+    /// When the workspace gives back what a large message has made it take.
+    workspace_expiry: Moment,
     tally: RoutingTally,
     outbox: Outbox,
     redrives: Redrives,
@@ -173,6 +175,7 @@ impl Shard {
             probes: Vec::new(),
             last_turn: Moment::default(),
             workspace: Workspace::default(),
+            workspace_expiry: Moment::NEVER,
             tally: RoutingTally::default(),
             outbox: Outbox::new(outbox, setup.shard, &topology),
             redrives: Redrives::default(),
@@ -244,6 +247,7 @@ impl Shard {
         // A fence is checked just before each write, which must then not wait.
         io.allow_deferred_writes(pass.topology.fences.is_empty());
         self.flush_links(io, pass);
+        self.trim_workspace(now.moment);
         self.conclude(events, pass)
     }
 

@@ -169,9 +169,9 @@ impl Shard {
         }
         let route_count = topology.routes.len();
         self.loads.resize(route_count, Default::default());
-        self.exits
-            .metrics
-            .resize_with(route_count, || RouteMetrics::new(topology.records_latency));
+        self.exits.metrics.resize_with(route_count, || {
+            RouteMetrics::new(topology.latency_buckets.clone())
+        });
         self.tally.resize(route_count);
         self.exits
             .targets

@@ -12,6 +12,10 @@ use crate::fence::UNFENCED;
 use crate::metrics::Stage;
 use crate::work::Job;
 
+/// After a message of this size the workspace is made anew, once none has come for a while.
+const LARGE_BYTES: usize = 256 << 10;
+const WORKSPACE_KEPT: Duration = Duration::from_secs(2);
+
 /// Counts the messages of a batch by route, so that two clock readings time them all.
 #[derive(Default)]
 pub(super) struct RoutingTally {
@@ -67,10 +71,20 @@ impl RoutingTally {
 }
 
 impl Shard {
+    pub(super) fn trim_workspace(&mut self, now: Moment) {
+        if now >= self.workspace_expiry {
+            (self.workspace, self.workspace_expiry) = (Default::default(), Moment::NEVER);
+        }
+        self.deadline = self.deadline.min(self.workspace_expiry);
+    }
+
     #[inline(always)]
     pub(super) fn route(&mut self, mut job: Job, pass: Pass<'_>) {
         let placed = &pass.topology.routes[job.route as usize];
         self.tally.add(job.route);
+        if job.message.envelope.size_bytes() > LARGE_BYTES {
+            self.workspace_expiry = pass.now.moment + WORKSPACE_KEPT;
+        }
         let verdict = placed.route.decide(
             &mut job.message.envelope,
             pass.now.unix_ms,

@@ -18,7 +18,7 @@ use redb::{
 
 use super::compaction::Compactor;
 use super::disk::{Draw, Reserve};
-use super::{Disk, FORMAT_VERSION, StoreError, lock};
+use super::{Disk, FORMAT_VERSION, StoreError, header, lock};
 
 /// Named numbers: the format, and whatever the file's owner counts.
 pub(super) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
@@ -219,6 +219,13 @@ impl StoreFile {
         if backend.len()? == 0 {
             return Err(Failure::Caller(self.damaged("it is empty")));
         }
+        let mut start = [0; 16];
+        if backend.read(0, &mut start).is_ok() && header::mend(&mut start) {
+            tracing::error!(
+                "the header of {:?} was damaged, and is put right from its copy, so nothing is lost; check the disk",
+                self.path()
+            );
+        }
         let database = self.open_database(backend.clone())?;
         let meta = database.begin_read()?.open_table(META)?;
         match meta.get(FORMAT_KEY)?.map(|version| version.value()) {
@@ -343,7 +350,11 @@ impl StorageBackend for Shared {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        self.file.read(offset, out)
+        self.file.read(offset, out)?;
+        if offset == 0 {
+            header::mend(out);
+        }
+        Ok(())
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
@@ -355,6 +366,8 @@ impl StorageBackend for Shared {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
+        let start = (offset == 0).then(|| header::with_copies(bytes));
+        let bytes = start.as_deref().unwrap_or(bytes);
         let (write, draw) = (|| self.file.write(offset, bytes), *lock(&self.draw));
         match self.disk.reserve() {
             Some(reserve) => reserve.write(draw, bytes.len(), write),

@@ -10,6 +10,7 @@ mod disk;
 mod error;
 mod file;
 mod frame;
+mod header;
 mod ledger_file;
 pub mod outbox;
 mod record;

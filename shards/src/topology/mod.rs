@@ -19,6 +19,10 @@ use shardbridge_core::time::Moment;
 use self::placement::Names;
 pub(crate) use self::vitals::{BindingVitals, LinkVitals, Takers};
 use crate::fence::{Fence, UNFENCED};
+use crate::latencies::BucketCount;
+
+/// What a delivery takes in memory beside its bytes, with room to spare.
+pub(crate) const DELIVERY_COST_BYTES: usize = 2 << 10;
 
 /// Where a link lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,7 +159,8 @@ pub(crate) struct Topology {
     pub targets: Vec<Target>,
     pub bindings: Vec<PlacedBinding>,
     pub fences: Vec<Arc<Fence>>,
-    pub records_latency: bool,
+    /// `None` if no latency is recorded.
+    pub latency_buckets: Option<BucketCount>,
     pub memory_budget_bytes: usize,
     /// Whether the outboxes end with the process.
     has_volatile_outbox: bool,

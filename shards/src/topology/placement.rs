@@ -8,7 +8,9 @@ use shardbridge_core::plan::{DeliveryMode, Plan, PlannedLink, StoreLocation};
 use shardbridge_core::ports::Room;
 use shardbridge_core::routing::{Binding, Route};
 
-use super::{Home, PlacedBinding, PlacedLink, PlacedRoute, Spill, Target, Topology};
+use super::{
+    DELIVERY_COST_BYTES, Home, PlacedBinding, PlacedLink, PlacedRoute, Spill, Target, Topology,
+};
 
 /// The window of a link without receivers, for the messages of subscriptions that it once had.
 const LEFTOVER_WINDOW: Room = Room {
@@ -18,8 +20,6 @@ const LEFTOVER_WINDOW: Room = Room {
 
 /// A source that cannot wait is read as far as MQTT's packet ids go, so that its backlog is here to be seen.
 const WIDE_WINDOW_MESSAGES: usize = u16::MAX as usize;
-/// What a delivery takes in memory beside its bytes, with room to spare.
-const DELIVERY_COST_BYTES: usize = 2 << 10;
 
 /// The slot of everything that has ever been placed.
 #[derive(Clone, Default)]
@@ -50,7 +50,7 @@ impl Topology {
             targets: Vec::new(),
             bindings: Vec::new(),
             fences: Vec::new(),
-            records_latency: true,
+            latency_buckets: None,
             memory_budget_bytes: 0,
             has_volatile_outbox: false,
             names: Names::default(),
@@ -61,7 +61,8 @@ impl Topology {
     /// Lays out `plan` over this topology. The error names an endpoint that has no link.
     pub fn with(&self, plan: &Plan) -> Result<Self, String> {
         let mut next = self.clone();
-        next.records_latency = plan.settings.record_latency;
+        next.latency_buckets = (plan.settings.record_latency)
+            .then(|| self.latency_buckets.clone().unwrap_or_default());
         next.memory_budget_bytes = plan.settings.memory_budget_bytes;
         next.has_volatile_outbox = plan.settings.outbox == StoreLocation::Memory;
         next.links.iter_mut().for_each(|link| link.is_live = false);
@@ -97,6 +98,11 @@ impl Topology {
         next.lay_sidings();
         next.gather_targets(&endpoints);
         next.raise_fences();
+        for (placed, before) in next.routes.iter_mut().zip(&self.routes) {
+            if before.is_live && !placed.is_live {
+                placed.route = Arc::new(placed.route.without_rules());
+            }
+        }
         Ok(next)
     }
 

@@ -47,7 +47,22 @@ impl Client {
     /// Connects with MQTT 5.
     #[track_caller]
     pub fn connect(port: u16) -> Self {
-        let mut options = v5::MqttOptions::new(next_client_id(), "127.0.0.1", port);
+        Self::of_v5(v5::MqttOptions::new(next_client_id(), "127.0.0.1", port))
+    }
+
+    /// Connects under another client's id with a clean start, and on MQTT 5 leaves an empty session behind.
+    #[track_caller]
+    pub fn evicting(port: u16, client_id: &str, is_v5: bool) -> Self {
+        if !is_v5 {
+            return Self::of_v311(v3::MqttOptions::new(client_id, "127.0.0.1", port));
+        }
+        let mut options = v5::MqttOptions::new(client_id, "127.0.0.1", port);
+        options.set_session_expiry_interval(Some(600));
+        Self::of_v5(options)
+    }
+
+    #[track_caller]
+    fn of_v5(mut options: v5::MqttOptions) -> Self {
         let mut network = v3::NetworkOptions::new();
         network.set_tcp_nodelay(true);
         options
@@ -75,8 +90,12 @@ impl Client {
     /// Connects with MQTT 3.1.1.
     #[track_caller]
     pub fn connect_v311(port: u16) -> Self {
+        Self::of_v311(v3::MqttOptions::new(next_client_id(), "127.0.0.1", port))
+    }
+
+    #[track_caller]
+    fn of_v311(mut options: v3::MqttOptions) -> Self {
         use v3::Packet::{ConnAck, PubAck, PubComp, Publish, SubAck};
-        let mut options = v3::MqttOptions::new(next_client_id(), "127.0.0.1", port);
         let size_bytes = PACKET_BYTES_MAX as usize;
         options
             .set_keep_alive(KEEP_ALIVE)

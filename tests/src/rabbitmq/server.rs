@@ -26,6 +26,7 @@ pub struct RabbitMqSetup {
     schedulers: &'static str,
     port: u16,
     tls_port: u16,
+    mqtt_port: u16,
     settings: Vec<String>,
     plugins: Vec<String>,
     directory: Scratch,
@@ -89,6 +90,11 @@ impl RabbitMqSetup {
         self
     }
 
+    fn with_mqtt(self) -> Self {
+        let listener = format!("mqtt.listeners.tcp.1 = 127.0.0.1:{}", self.mqtt_port);
+        self.plugin("rabbitmq_mqtt").setting(&listener)
+    }
+
     /// Adds the TLS listener, which with `client_authority` demands a certificate issued by it.
     pub fn tls(mut self, server: &Identity, client_authority: Option<&Path>) -> Self {
         self.settings.extend([
@@ -140,10 +146,14 @@ impl RabbitMq {
     /// The `max_message_size` of [`shared_conda`](Self::shared_conda).
     pub const CONDA_MESSAGE_BYTES_MAX: usize = 1 << 20;
 
-    /// Debian's RabbitMQ with its AMQP 1.0 plugin, one for all tests of this process. Name what you declare by [`unique_name`].
+    /// Debian's RabbitMQ with its AMQP 1.0 and MQTT plugins, one for all tests of this process. Name what you declare by [`unique_name`].
     pub fn shared() -> &'static Self {
-        static BROKER: LazyLock<RabbitMq> =
-            LazyLock::new(|| RabbitMq::setup().plugin("rabbitmq_amqp1_0").start_shared());
+        static BROKER: LazyLock<RabbitMq> = LazyLock::new(|| {
+            RabbitMq::setup()
+                .plugin("rabbitmq_amqp1_0")
+                .with_mqtt()
+                .start_shared()
+        });
         &BROKER
     }
 
@@ -154,7 +164,7 @@ impl RabbitMq {
     pub fn shared_conda() -> &'static Self {
         static BROKER: LazyLock<RabbitMq> = LazyLock::new(|| {
             let authority = RabbitMq::conda_authority();
-            let mut broker = (RabbitMq::setup().conda_build())
+            let mut broker = (RabbitMq::setup().conda_build().with_mqtt())
                 .tls(&authority.issue("localhost"), Some(&authority.cert_file))
                 .plugin("rabbitmq_auth_mechanism_ssl")
                 .setting("auth_mechanisms.1 = PLAIN")
@@ -162,7 +172,7 @@ impl RabbitMq {
                 .setting("auth_mechanisms.3 = EXTERNAL")
                 .setting("ssl_cert_login_from = common_name")
                 .setting(&format!(
-                    "max_message_size = {}",
+                    "max_message_size = {0}\nmqtt.max_packet_size_authenticated = {0}",
                     RabbitMq::CONDA_MESSAGE_BYTES_MAX
                 ))
                 .start_shared();
@@ -195,6 +205,7 @@ impl RabbitMq {
             schedulers: FEW_SCHEDULERS,
             port: free_port(),
             tls_port: free_port(),
+            mqtt_port: free_port(),
             settings: Vec::new(),
             plugins: Vec::new(),
             directory: Scratch::create(),
@@ -204,6 +215,11 @@ impl RabbitMq {
     /// The port of the plain listener.
     pub fn port(&self) -> u16 {
         self.setup.port
+    }
+
+    /// The MQTT port of a shared broker.
+    pub fn mqtt_port(&self) -> u16 {
+        self.setup.mqtt_port
     }
 
     /// The port of the [TLS listener](RabbitMqSetup::tls).

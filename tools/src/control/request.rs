@@ -49,6 +49,14 @@ pub(crate) enum Request {
 }
 
 impl Request {
+    /// Whether its answer goes out at the pace of whoever reads the command's output.
+    pub(super) fn is_stream(&self) -> bool {
+        matches!(
+            self,
+            Self::List(_) | Self::Latency(_) | Self::Subscriptions | Self::Tap(_)
+        )
+    }
+
     /// Does the work, and writes the answer.
     pub(super) fn answer(&self, state: State<'_>, asker: &mut Asker<'_>) -> anyhow::Result<()> {
         match (self, state) {

@@ -20,7 +20,9 @@ use super::{Request, socket};
 use crate::data_dir::DataDir;
 use crate::{failure, text};
 
-const CLIENTS_MAX: usize = 16;
+const CLIENTS_MAX: usize = 128;
+/// How many of those may wait for their reader. The rest are for commands that are soon over.
+const STREAMS_MAX: usize = 32;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long, as the answer may be going into a pager.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -35,6 +37,8 @@ pub(crate) struct Listener {
     socket: UnixListener,
     path: PathBuf,
     stopping: AtomicBool,
+    /// Each open stream holds a clone.
+    streams: Arc<()>,
 }
 
 /// Answers commands. Dropping it cuts off those in progress, and releases the engine's stores.
@@ -53,6 +57,7 @@ impl Listener {
             socket,
             path,
             stopping: AtomicBool::new(false),
+            streams: Arc::default(),
         })
     }
 
@@ -71,7 +76,7 @@ impl Listener {
     }
 
     fn accept_all<'scope>(
-        &self,
+        &'scope self,
         scope: &'scope thread::Scope<'scope, '_>,
         router: &'scope Running,
     ) {
@@ -95,7 +100,7 @@ impl Listener {
                     thread::Builder::new()
                         .name("control".into())
                         .spawn_scoped(scope, move || {
-                            attend(stream, router);
+                            attend(stream, &self.streams, router);
                         });
             }
         }
@@ -120,9 +125,9 @@ impl Drop for Server {
     }
 }
 
-fn attend(stream: Arc<UnixStream>, router: &Running) {
+fn attend(stream: Arc<UnixStream>, streams: &Arc<()>, router: &Running) {
     let mut unfinished = None;
-    if let Err(error) = converse(&stream, router, &mut unfinished) {
+    if let Err(error) = converse(&stream, streams, router, &mut unfinished) {
         tracing::debug!("a command left the control socket early: {error}");
     }
     drop(stream);
@@ -133,14 +138,21 @@ fn attend(stream: Arc<UnixStream>, router: &Running) {
 
 fn converse(
     stream: &UnixStream,
+    streams: &Arc<()>,
     router: &Running,
     unfinished: &mut Option<Flight>,
 ) -> io::Result<()> {
     stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
     let version = wire::VERSION;
     wire::send(stream, &Greeting { version })?;
-    let answered =
-        read_request(stream).and_then(|request| answer(&request, stream, router, unfinished));
+    let answered = read_request(stream).and_then(|request| {
+        let seat = request.is_stream().then(|| streams.clone());
+        ensure!(
+            seat.is_none() || Arc::strong_count(streams) <= 1 + STREAMS_MAX,
+            "too many listings and taps are open; close one of the {STREAMS_MAX}, which may be in a pager"
+        );
+        answer(&request, stream, router, unfinished)
+    });
     let reply = answered.map_or_else(
         |error| {
             Reply::Failed(text::excerpt(

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
-use hdrhistogram::Histogram;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use shardbridge_shards::Latencies;
 
 use super::{NANOS_PER_MILLI, Part, sum};
 
@@ -42,7 +42,10 @@ pub(crate) fn write_interval(
     totals: Totals,
 ) -> io::Result<()> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for part in parts.iter().filter(|part| !part.histogram.is_empty()) {
+    for part in parts
+        .iter()
+        .filter(|part| !part.latencies.buckets().is_empty())
+    {
         groups
             .entry((&part.route, part.stage))
             .or_default()
@@ -54,14 +57,19 @@ pub(crate) fn write_interval(
         .begin_log_with(out, &mut serializer)?;
     for ((route, stage), shards) in groups {
         let route = utf8_percent_encode(route, ESCAPED_IN_TAGS);
-        let mut write = |name: &str, histogram: &Histogram<u64>| {
+        let mut write = |name: &str, latencies: &Latencies| {
             let tag = format!("{route}/{}/{name}", stage.name());
             writer
-                .write_histogram(histogram, span.start, span.end - span.start, Tag::new(&tag))
+                .write_histogram(
+                    &latencies.to_histogram(),
+                    span.start,
+                    span.end - span.start,
+                    Tag::new(&tag),
+                )
                 .map_err(io::Error::other)
         };
         for part in &shards {
-            write(&format!("shard-{}", part.shard), &part.histogram)?;
+            write(&format!("shard-{}", part.shard), &part.latencies)?;
         }
         if totals == Totals::Written {
             write("total", &sum(shards))?;

@@ -6,10 +6,9 @@ pub(crate) mod hlog;
 use std::time::{Duration, SystemTime};
 
 use clap::builder::PossibleValuesParser;
-use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 use shardbridge_shards::metrics::Stage;
-use shardbridge_shards::{ShardSnapshot, Snapshot};
+use shardbridge_shards::{Latencies, ShardSnapshot, Snapshot};
 
 use self::hlog::Totals;
 use crate::control::Running;
@@ -66,7 +65,7 @@ pub(crate) struct Part {
     pub route: String,
     pub stage: Stage,
     pub shard: usize,
-    pub histogram: Histogram<u64>,
+    pub latencies: Latencies,
 }
 
 /// The state of every shard, with the histograms.
@@ -81,11 +80,11 @@ pub(crate) fn parts(snapshot: Snapshot) -> Vec<Part> {
     let mut parts = Vec::new();
     for (shard, answer) in snapshot.shards.into_iter().enumerate() {
         for route in answer.routes.into_iter().filter(|route| !route.is_removed) {
-            parts.extend(route.latency.into_iter().map(|(stage, histogram)| Part {
+            parts.extend(route.latency.into_iter().map(|(stage, latencies)| Part {
                 route: route.id.clone(),
                 stage,
                 shard,
-                histogram,
+                latencies,
             }));
         }
     }
@@ -101,7 +100,7 @@ impl Export {
         let written = match self.format {
             Format::Hgrm => {
                 parts.retain(|part| self.stage.is_some() || part.stage == Stage::TargetAck);
-                hgrm::write(&mut text, &sum(&parts))
+                hgrm::write(&mut text, &sum(&parts).to_histogram())
             }
             Format::Hlog => {
                 let uptime = router.reporter.uptime();
@@ -143,11 +142,6 @@ impl Export {
     }
 }
 
-fn sum<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Histogram<u64> {
-    const SIGNIFICANT_DIGITS: u8 = 3;
-    let mut sum = Histogram::new(SIGNIFICANT_DIGITS).expect("the precision is valid");
-    for part in parts {
-        sum.add(&part.histogram).expect("the sum grows to fit");
-    }
-    sum
+pub(crate) fn sum<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Latencies {
+    parts.into_iter().map(|part| &part.latencies).sum()
 }

@@ -5,16 +5,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use hdrhistogram::Histogram;
-use shardbridge_shards::Snapshot;
+use shardbridge_shards::{Latencies, Snapshot};
 
 use super::{Latency, Status};
 
 const COPY_INTERVAL: Duration = Duration::from_secs(1);
 const WINDOW: Duration = Duration::from_secs(5);
 
-/// Rising values with their counts, which take far less memory than a histogram.
-type Buckets = Vec<(u64, u64)>;
 /// A route's id and a stage's name.
 type Key = (String, &'static str);
 
@@ -22,9 +19,9 @@ type Key = (String, &'static str);
 pub(super) struct Recent {
     copied_at: Instant,
     has_copied: bool,
-    totals: BTreeMap<Key, Buckets>,
+    totals: BTreeMap<Key, Latencies>,
     /// What was added between two copies, with the time of the earlier one.
-    intervals: VecDeque<(Instant, BTreeMap<Key, Buckets>)>,
+    intervals: VecDeque<(Instant, BTreeMap<Key, Latencies>)>,
     span: Duration,
     by_route: BTreeMap<String, BTreeMap<String, Latency>>,
 }
@@ -49,22 +46,22 @@ impl Recent {
         }
         let totals = merged(copy());
         let added = totals.iter().filter_map(|(key, total)| {
-            let added = difference(total, self.totals.get(key).map_or(&[], Vec::as_slice));
-            (!added.is_empty()).then(|| (key.clone(), added))
+            let added = total.since(self.totals.get(key).unwrap_or(&Latencies::default()));
+            (!added.buckets().is_empty()).then(|| (key.clone(), added))
         });
         self.intervals.retain(|(start, _)| now - *start <= WINDOW);
         self.intervals.push_back((self.copied_at, added.collect()));
         (self.totals, self.copied_at, self.has_copied) = (totals, now, true);
         self.span = now - self.intervals[0].0;
 
-        let mut window = BTreeMap::<_, Buckets>::new();
+        let mut window = BTreeMap::<_, Vec<_>>::new();
         for (key, added) in self.intervals.iter().flat_map(|(_, added)| added) {
-            window.entry(key).or_default().extend(added);
+            window.entry(key).or_default().push(added);
         }
         self.by_route.clear();
-        for ((route, stage), buckets) in window {
+        for ((route, stage), added) in window {
             let stages = self.by_route.entry(route.clone()).or_default();
-            stages.insert((*stage).to_owned(), percentiles(buckets));
+            stages.insert((*stage).to_owned(), percentiles(&added.into_iter().sum()));
         }
     }
 
@@ -76,50 +73,30 @@ impl Recent {
     }
 }
 
-fn merged(snapshot: Snapshot) -> BTreeMap<Key, Buckets> {
-    let mut sums = BTreeMap::<Key, Histogram<u64>>::new();
+fn merged(snapshot: Snapshot) -> BTreeMap<Key, Latencies> {
+    let mut by_key = BTreeMap::<Key, Vec<Latencies>>::new();
     for route in snapshot.shards.into_iter().flat_map(|shard| shard.routes) {
-        for (stage, histogram) in route.latency {
-            sums.entry((route.id.clone(), stage.name()))
-                .and_modify(|sum| *sum += &histogram)
-                .or_insert(histogram);
+        for (stage, latencies) in route.latency {
+            by_key
+                .entry((route.id.clone(), stage.name()))
+                .or_default()
+                .push(latencies);
         }
     }
-    let buckets = |sum: Histogram<u64>| {
-        (sum.iter_recorded())
-            .map(|bucket| (bucket.value_iterated_to(), bucket.count_at_value()))
-            .collect()
-    };
-    sums.into_iter()
-        .map(|(key, sum)| (key, buckets(sum)))
+    (by_key.into_iter())
+        .map(|(key, parts)| (key, parts.iter().sum()))
         .collect()
 }
 
-fn difference(later: &[(u64, u64)], earlier: &[(u64, u64)]) -> Buckets {
-    let count_in = |buckets: &[(u64, u64)], value| {
-        let found = buckets.binary_search_by_key(&value, |bucket| bucket.0);
-        found.map_or(0, |position| buckets[position].1)
-    };
-    // The histograms of a route that left the config and came back have started again.
-    if (earlier.iter()).any(|&(value, count)| count_in(later, value) < count) {
-        return later.to_vec();
-    }
-    (later.iter())
-        .map(|&(value, count)| (value, count - count_in(earlier, value)))
-        .filter(|&(_, count)| count > 0)
-        .collect()
-}
-
-fn percentiles(mut buckets: Buckets) -> Latency {
-    buckets.sort_unstable();
-    let count: u64 = buckets.iter().map(|bucket| bucket.1).sum();
+fn percentiles(latencies: &Latencies) -> Latency {
+    let (buckets, count) = (latencies.buckets(), latencies.count());
     let at = |per_mille: u128| {
         let (rank, mut seen) = ((u128::from(count) * per_mille).div_ceil(1000), 0);
         let reached = buckets.iter().find(|bucket| {
-            seen += u128::from(bucket.1);
+            seen += u128::from(bucket.count);
             seen >= rank
         });
-        reached.map_or(0, |bucket| bucket.0)
+        reached.map_or(0, |bucket| bucket.highest())
     };
     Latency {
         count,
@@ -140,11 +117,9 @@ mod tests {
 
     fn snapshot(values_by_shard: &[&[u64]]) -> Snapshot {
         let shard = |values: &&[u64]| {
-            let mut histogram = Histogram::new(3).unwrap();
-            values.iter().for_each(|&value| histogram += value);
             let route = RouteSnapshot {
                 id: "r".into(),
-                latency: vec![(Stage::Commit, histogram)],
+                latency: vec![(Stage::Commit, Latencies::of(values))],
                 ..RouteSnapshot::default()
             };
             ShardSnapshot {

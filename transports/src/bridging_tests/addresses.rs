@@ -28,7 +28,7 @@ fn amqp10_sources(plan: &Plan) -> Vec<(&str, &str)> {
 fn mqtt_subscribes_to_no_more_than_the_sources() {
     let plan = plan(
         MIXED,
-        "[topic:a.>]\nqueue=Q\n[topic:a.b]\nqueue=Q\n[topic:*.c.d]\nqueue=Q",
+        "[topic:a.>]\nqueue=Q\n[topic:a.b.c]\nqueue=Q\n[topic:*.c.d]\nqueue=Q",
     );
     let holdings = plan.links.iter().find_map(|link| link.connector.holdings());
     assert_eq!(

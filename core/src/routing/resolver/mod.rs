@@ -57,6 +57,15 @@ pub(super) struct Scratch {
 }
 
 impl Resolver {
+    /// One that selects nothing.
+    pub fn none() -> Self {
+        Self {
+            method: Method::Fixed(0),
+            default: None,
+            selectable: Box::default(),
+        }
+    }
+
     pub fn set_bridges(&mut self, sources: Vec<SourceBridges>, is_dedicated: bool, separator: u8) {
         self.method = Method::Bridges(Box::new(BridgeTable::new(sources, is_dedicated, separator)));
     }

@@ -62,6 +62,8 @@ pub(super) struct Drain {
     pub in_flight: usize,
     /// Whether it is on the list of drains that get a turn.
     pub is_listed: bool,
+    /// Whether it could hand out deliveries at its last turn.
+    pub may_send: bool,
 }
 
 impl Drain {
@@ -83,6 +85,7 @@ impl Drain {
             held_bytes: 0,
             in_flight: 0,
             is_listed: false,
+            may_send: true,
         }
     }
 
@@ -124,18 +127,12 @@ impl Drain {
         }
     }
 
-    /// Hands out deliveries until its window is full. Unless it `may_send`, it only gets past twins.
-    pub fn release(
-        &mut self,
-        own_index: u32,
-        may_send: bool,
-        to: &mut Handout<'_>,
-        pass: Pass<'_>,
-    ) {
+    /// Hands out deliveries until its window is full. Unless it may send, it only gets past twins.
+    pub fn release(&mut self, own_index: u32, to: &mut Handout<'_>, pass: Pass<'_>) {
         let binding = &pass.topology.bindings[self.binding as usize];
         let window = binding.max_in_flight + binding.vitals.aside();
         while !binding.targets.is_empty()
-            && ((may_send && self.in_flight < window)
+            && ((self.may_send && self.in_flight < window)
                 || (to.twins.awaits_any() && self.has_twin_next(to.twins)))
         {
             let current = match &mut self.current {

@@ -7,6 +7,7 @@ mod commit;
 mod drain;
 mod intake;
 mod progress;
+mod ration;
 mod survey;
 mod twins;
 
@@ -19,6 +20,7 @@ use self::commit::{CURRENT, Journal};
 use self::drain::{Drain, Handout};
 use self::intake::{Destinations, Intake, Staged};
 use self::progress::Progress;
+use self::ration::{READ_BYTES, Rations};
 use self::twins::Twins;
 use super::Pass;
 use super::exits::Exits;
@@ -30,10 +32,6 @@ use crate::topology::Topology;
 use crate::work::{Delivery, Message, Origin, Waiter};
 use crate::writer::{Read, Task, Writer};
 
-/// What a drain may hold in memory while its shard has room, and what it may hold regardless.
-const DRAIN_BYTES_MAX: usize = 8 << 20;
-const DRAIN_BYTES_ASSURED: usize = 64 << 10;
-const READ_BYTES: usize = 1 << 20;
 const READ_RETRY: Duration = Duration::from_secs(5);
 /// A stop waits this long for a target to answer. What is left is safe on disk.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
@@ -295,12 +293,12 @@ impl Outbox {
         };
         for &index in &self.listed {
             let drain = &mut self.drains[index as usize];
-            let may_send = !self.is_settled
+            drain.may_send = !self.is_settled
                 && drain.behind.is_none()
                 && !pauses.is_resting(drain.binding)
                 && self.account.is_oldest(drain.binding, drain.age);
             self.held_bytes -= drain.held_bytes;
-            drain.release(index, may_send, &mut to, pass);
+            drain.release(index, &mut to, pass);
             self.held_bytes += drain.held_bytes;
         }
     }
@@ -392,14 +390,16 @@ impl Outbox {
 
     /// Gives a committed segment to the drains that are keeping up.
     fn offer(&mut self, segment: &Segment, pass: Pass<'_>) {
+        let mut rations = Rations::new(self.memory_bytes_max.saturating_sub(self.held_bytes));
         for (target, part) in segment.parts() {
             let index = self.own_drains[pass.topology.target(target).binding_index as usize];
+            let keeps_up = !self.drains[index as usize].is_behind()
+                && self.drains[index as usize].flowing_bytes(pass.topology)
+                    < rations.allowance(&self.drains, index, pass.topology);
             let drain = &mut self.drains[index as usize];
-            let keeps_up = !drain.is_behind()
-                && drain.flowing_bytes(pass.topology)
-                    < allowance(self.held_bytes, self.memory_bytes_max);
             drain.newest = Some(part.segment());
             if keeps_up {
+                rations.spend(drain, part.segment_bytes(), pass.topology);
                 self.held_bytes += part.segment_bytes();
                 drain.enqueue(part);
             }
@@ -409,34 +409,46 @@ impl Outbox {
 
     /// Starts reads for the drains that are behind, and drops the idle ones from the list.
     fn read_ahead(&mut self, writer: &mut dyn Writer, pass: Pass<'_>) -> Moment {
-        let (mut deadline, mut expected_bytes) = (Moment::NEVER, self.held_bytes);
+        let is_reading = |&&index: &&u32| self.drains[index as usize].read_at == Moment::NEVER;
+        let expected_bytes =
+            self.held_bytes + READ_BYTES * self.listed.iter().filter(is_reading).count();
+        let mut rations = Rations::new(self.memory_bytes_max.saturating_sub(expected_bytes));
+        let (mut deadline, mut served) = (Moment::NEVER, Vec::new());
         self.listed.retain(|&index| {
-            let drain = &mut self.drains[index as usize];
-            let allowed_bytes = allowance(expected_bytes, self.memory_bytes_max);
-            let wants_more = drain.is_behind()
+            let drain = &self.drains[index as usize];
+            let may_read = drain.is_behind()
                 && !pass.topology.bindings[drain.binding as usize]
                     .targets
                     .is_empty()
-                && drain.flowing_bytes(pass.topology) < allowed_bytes / 2
                 && self.patience_ends.is_none();
+            let allowed_bytes = if may_read {
+                rations.allowance(&self.drains, index, pass.topology)
+            } else {
+                0
+            };
+            let drain = &mut self.drains[index as usize];
+            let wants_more = drain.flowing_bytes(pass.topology) < allowed_bytes / 2;
             if wants_more && drain.read_at > pass.now.moment {
                 deadline = deadline.min(drain.read_at);
             } else if wants_more && self.account.is_oldest(drain.binding, drain.age) {
-                let read = Read {
+                writer.submit(Task::Read(Read {
                     file: drain.file,
                     drain: index,
                     binding: pass.topology.bindings[drain.binding as usize].id.clone(),
                     after: drain.queued_through,
                     through: drain.newest.unwrap_or_default(),
                     bytes_max: READ_BYTES.min(allowed_bytes),
-                };
-                expected_bytes += read.bytes_max;
+                }));
+                rations.spend(drain, READ_BYTES, pass.topology);
                 drain.read_at = Moment::NEVER;
-                writer.submit(Task::Read(read));
+                served.push(index);
+                return false;
             }
             drain.is_listed = drain.has_more();
             drain.is_listed
         });
+        // They take turns, where memory is short.
+        self.listed.append(&mut served);
         deadline
     }
 
@@ -444,14 +456,5 @@ impl Outbox {
         if !std::mem::replace(&mut self.drains[index as usize].is_listed, true) {
             self.listed.push(index);
         }
-    }
-}
-
-/// What one drain may hold. Dead targets can use up the shard's memory, but never stop a live one.
-fn allowance(shard_held_bytes: usize, shard_bytes_max: usize) -> usize {
-    if shard_held_bytes < shard_bytes_max {
-        DRAIN_BYTES_MAX
-    } else {
-        DRAIN_BYTES_ASSURED
     }
 }

@@ -185,7 +185,8 @@ impl Pages {
 
     /// The tables of the last commit, unless the way to them is damaged.
     pub fn catalogue(&self) -> io::Result<Option<Catalogue>> {
-        let header = self.page(0)?;
+        let mut header = self.page(0)?;
+        crate::store::header::mend(&mut header);
         let slot = (header.get(FLAGS_OFFSET)).map(|flags| SLOT_OFFSETS[usize::from(flags & 1)]);
         let Some(root) = slot.and_then(|slot| Pointer::root(&header, slot + 8)) else {
             return Ok(None);

@@ -96,9 +96,10 @@ fn a_flipped_bit_is_reported_or_harmless_even_in_the_last_commit_before_a_kill()
     let bytes = contents(&disk);
     let mut refusals = 0;
     let in_use = (0..bytes.len()).filter(|&offset| bytes[offset] != 0);
-    for offset in in_use.step_by(17) {
+    let of_header = (0..64 * 8).map(|bit| (bit / 8, bit % 8));
+    for (offset, bit) in of_header.chain(in_use.step_by(17).map(|offset| (offset, offset % 8))) {
         let mut flipped = bytes.clone();
-        flipped[offset] ^= 1 << (offset % 8);
+        flipped[offset] ^= 1 << bit;
         match DeadLetters::open_on(disk_of(&flipped), u64::MAX, 1) {
             Ok(queue) => assert_holds(&queue, &letters),
             Err(StoreError::Damaged { path, .. }) if path.ends_with(NAME) => refusals += 1,

@@ -1,4 +1,4 @@
-//! The contract that every transport meets: one set of cases, run against each transport's peer.
+//! The contract that every transport meets: one set of cases, run against each real broker that speaks it.
 //!
 //! A new transport needs a file in `peers`, and its entries below.
 
@@ -91,6 +91,72 @@ contract!(sending to_mqtt: Mqtt {
     a_bad_rendered_address_fails_one_message: runs,
 });
 
+contract!(receiving from_mqtt_on_rabbitmq: MqttOnRabbitMq3 {
+    acks_only_after_acceptance: runs,
+    resumes_after_a_restart: runs,
+    pushes_back: runs,
+    keeps_the_message: "3.1.1 has no headers",
+    shuts_down_cleanly: runs,
+    a_wrong_password_is_not_ready: runs,
+    a_missing_queue_is_not_ready: "a subscription needs nothing to exist",
+});
+
+contract!(sending to_mqtt_on_rabbitmq: MqttOnRabbitMq3 {
+    acks_only_after_acceptance: runs,
+    resumes_after_a_restart: runs,
+    pushes_back: runs,
+    tells_transient_from_permanent: "it states no limit on a packet that it would refuse",
+    keeps_the_message: "3.1.1 has no headers",
+    shuts_down_cleanly: runs,
+    a_wrong_password_holds_messages: runs,
+    a_missing_address_holds_messages: "by default it takes every topic",
+    a_bad_rendered_address_fails_one_message: "by default it takes every topic",
+});
+
+contract!(receiving from_rumqttd: Rumqttd {
+    acks_only_after_acceptance: runs,
+    resumes_after_a_restart: runs,
+    pushes_back: "it sends a hundred whatever the Receive Maximum, so none is seen to stay",
+    keeps_the_message: runs,
+    shuts_down_cleanly: runs,
+    a_wrong_password_is_not_ready: "by default it has no passwords",
+    a_missing_queue_is_not_ready: "a subscription needs nothing to exist",
+});
+
+contract!(sending to_rumqttd: Rumqttd {
+    acks_only_after_acceptance: runs,
+    resumes_after_a_restart: runs,
+    pushes_back: runs,
+    tells_transient_from_permanent: "it states no limit on a packet that it would refuse",
+    keeps_the_message: runs,
+    shuts_down_cleanly: runs,
+    a_wrong_password_holds_messages: "by default it has no passwords",
+    a_missing_address_holds_messages: "by default it takes every topic",
+    a_bad_rendered_address_fails_one_message: "by default it takes every topic",
+});
+
+contract!(receiving from_amqp10_on_rabbitmq_3: Amqp10OnRabbitMq3 {
+    acks_only_after_acceptance: runs,
+    resumes_after_a_restart: runs,
+    pushes_back: runs,
+    keeps_the_message: runs,
+    shuts_down_cleanly: runs,
+    a_wrong_password_is_not_ready: runs,
+    a_missing_queue_is_not_ready: runs,
+});
+
+contract!(sending to_amqp10_on_rabbitmq_3: Amqp10OnRabbitMq3 {
+    acks_only_after_acceptance: runs,
+    resumes_after_a_restart: runs,
+    pushes_back: runs,
+    tells_transient_from_permanent: "it states no limit on a message",
+    keeps_the_message: runs,
+    shuts_down_cleanly: runs,
+    a_wrong_password_holds_messages: runs,
+    a_missing_address_holds_messages: runs,
+    a_bad_rendered_address_fails_one_message: runs,
+});
+
 contract!(receiving from_amqp091: Amqp091 {
     acks_only_after_acceptance: runs,
     resumes_after_a_restart: runs,
@@ -169,7 +235,7 @@ contract!(sending to_sse: Sse {
     a_bad_rendered_address_fails_one_message: "the address is only passed on",
 });
 
-/// The peers that need RabbitMQ 4.2.
+/// The peers that need conda-forge's brokers.
 mod conda {
     pairs!(
         from { amqp10: Amqp10 }
@@ -177,6 +243,72 @@ mod conda {
         from { mqtt: Mqtt, amqp091: Amqp091, sqs: Sqs, http: Http }
         to { to_amqp10: Amqp10 }
     );
+
+    contract!(receiving from_mosquitto: Mosquitto20 {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: runs,
+        pushes_back: runs,
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_is_not_ready: runs,
+        a_missing_queue_is_not_ready: "a subscription needs nothing to exist",
+    });
+
+    contract!(sending to_mosquitto: Mosquitto20 {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: runs,
+        pushes_back: runs,
+        tells_transient_from_permanent: runs,
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_holds_messages: runs,
+        a_missing_address_holds_messages: runs,
+        a_bad_rendered_address_fails_one_message: runs,
+    });
+
+    contract!(receiving from_mqtt_on_rabbitmq: MqttOnRabbitMq4 {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: runs,
+        pushes_back: runs,
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_is_not_ready: runs,
+        a_missing_queue_is_not_ready: "a subscription needs nothing to exist",
+    });
+
+    contract!(sending to_mqtt_on_rabbitmq: MqttOnRabbitMq4 {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: runs,
+        pushes_back: runs,
+        tells_transient_from_permanent: "it states no limit on a packet that it would refuse",
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_holds_messages: runs,
+        a_missing_address_holds_messages: "by default it takes every topic",
+        a_bad_rendered_address_fails_one_message: "by default it takes every topic",
+    });
+
+    contract!(receiving from_amqp091: Amqp091OnRabbitMq4 {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: runs,
+        pushes_back: runs,
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_is_not_ready: runs,
+        a_missing_queue_is_not_ready: runs,
+    });
+
+    contract!(sending to_amqp091: Amqp091OnRabbitMq4 {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: runs,
+        pushes_back: runs,
+        tells_transient_from_permanent: runs,
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_holds_messages: runs,
+        a_missing_address_holds_messages: runs,
+        a_bad_rendered_address_fails_one_message: runs,
+    });
 
     contract!(receiving from_amqp10: Amqp10 {
         acks_only_after_acceptance: runs,

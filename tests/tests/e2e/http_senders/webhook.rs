@@ -275,6 +275,9 @@ fn faults_of_the_server_hold_messages_in_order_and_no_redirect_is_followed() {
         let config = posting_to(&server.url("/hunter2")).policy("max_replay_attempts", 1);
         let mut router = start(config, numbered(30, 3));
         router.process().wait_for_log(logged);
+        if logged != "hangs up" {
+            server.wait_for_requests(30);
+        }
 
         // An outage that ends between two sends lets the second overtake, so this one ends at a probe.
         let probes = AtomicUsize::new(0);

@@ -1,10 +1,13 @@
 //! Prometheus histograms, derived from the HdrHistograms.
 
-use hdrhistogram::Histogram;
+use shardbridge_shards::Latencies;
 use shardbridge_shards::metrics::Stage;
 
 use super::page::Page;
-use crate::latency::Part;
+use crate::latency::{Part, sum};
+
+/// With more routes times shards, the shards are added up, as each series costs the page and Prometheus memory.
+const SERIES_BY_SHARD_MAX: usize = 1024;
 
 const MICRO: u64 = 1000;
 const MILLI: u64 = 1000 * MICRO;
@@ -22,28 +25,41 @@ const ROUTING_BOUNDS_NS: &[u64] = &[
     100, 250, 500, MICRO, 2500, 5 * MICRO, 10 * MICRO, 25 * MICRO, 50 * MICRO, 100 * MICRO, MILLI, 10 * MILLI,
 ];
 
-pub(super) fn write(page: &mut Page, parts: &[Part]) {
+/// `parts` are sorted by route and stage.
+pub(super) fn write(page: &mut Page, parts: &[Part], routes: usize, shards: usize) {
     let mut family = page.histogram("latency_seconds", "The time of a stage of a message's way.");
-    for part in parts {
-        let bounds_ns = match part.stage {
-            Stage::Routing => ROUTING_BOUNDS_NS,
-            Stage::SourceAck | Stage::TargetAck | Stage::Commit => WAITING_BOUNDS_NS,
+    let is_summed = shards > 1 && routes * shards > SERIES_BY_SHARD_MAX;
+    let [routing, waiting] = [ROUTING_BOUNDS_NS, WAITING_BOUNDS_NS].map(|bounds_ns| {
+        let names = bounds_ns
+            .iter()
+            .map(|&bound| seconds(bound as f64).to_string());
+        (bounds_ns, Vec::from_iter(names.chain(["+Inf".to_owned()])))
+    });
+    for group in parts
+        .chunk_by(|one, next| is_summed && (&one.route, one.stage) == (&next.route, next.stage))
+    {
+        let (part, latencies) = (&group[0], sum(group));
+        let (bounds_ns, bound_names) = if part.stage == Stage::Routing {
+            &routing
+        } else {
+            &waiting
         };
-        let (counts, sum_ns) = condense(&part.histogram, bounds_ns);
-        let number = part.shard.to_string();
+        let (counts, sum_ns) = condense(&latencies, bounds_ns);
+        let number = if is_summed {
+            "all".into()
+        } else {
+            part.shard.to_string()
+        };
         let labels @ [route, stage, shard] = [
             ("route", part.route.as_str()),
             ("stage", part.stage.name()),
             ("shard", number.as_str()),
         ];
-        let bounds = bounds_ns
-            .iter()
-            .map(|&bound| seconds(bound as f64).to_string());
-        for (bound, count) in bounds.chain(["+Inf".to_owned()]).zip(counts) {
-            family.suffixed("_bucket", &[route, stage, shard, ("le", &bound)], count);
+        for (bound, count) in bound_names.iter().zip(counts) {
+            family.suffixed("_bucket", &[route, stage, shard, ("le", bound)], count);
         }
         family.suffixed("_sum", &labels, seconds(sum_ns as f64));
-        family.suffixed("_count", &labels, part.histogram.len());
+        family.suffixed("_count", &labels, latencies.count());
     }
 }
 
@@ -52,13 +68,11 @@ fn seconds(nanos: f64) -> f64 {
 }
 
 /// The count up to each bound and then of all, and the sum. The sum is whole, so rounding cannot make it fall.
-fn condense(histogram: &Histogram<u64>, bounds_ns: &[u64]) -> (Vec<u64>, u128) {
+fn condense(latencies: &Latencies, bounds_ns: &[u64]) -> (Vec<u64>, u128) {
     let (mut counts, mut sum_ns) = (vec![0; bounds_ns.len() + 1], 0);
-    for step in histogram.iter_recorded() {
-        let (value, count) = (step.value_iterated_to(), step.count_at_value());
-        let lowest = histogram.lowest_equivalent(value);
-        counts[bounds_ns.partition_point(|&bound| bound < lowest)] += count;
-        sum_ns += u128::from(histogram.median_equivalent(value)) * u128::from(count);
+    for bucket in latencies.buckets() {
+        counts[bounds_ns.partition_point(|&bound| bound < bucket.lowest)] += bucket.count;
+        sum_ns += u128::from(bucket.middle()) * u128::from(bucket.count);
     }
     for position in 1..counts.len() {
         counts[position] += counts[position - 1];
@@ -81,10 +95,8 @@ mod tests {
             MILLI + MILLI / 500,
             9000 * SECOND,
         ];
-        let mut histogram = Histogram::new(3).unwrap();
-        values.iter().for_each(|&value| histogram += value);
 
-        let (counts, sum_ns) = condense(&histogram, &[100, MILLI, SECOND]);
+        let (counts, sum_ns) = condense(&Latencies::of(&values), &[100, MILLI, SECOND]);
 
         assert_eq!(counts, [2, 5, 6, 7]);
         let exact = u128::from(values.iter().sum::<u64>());

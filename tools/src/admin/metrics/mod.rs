@@ -79,7 +79,12 @@ pub(super) fn answer(router: &Running) -> Answer {
             family.sample(&[("shard", &number.to_string())], value(shard));
         }
     }
-    latency::write(&mut page, &crate::latency::parts(snapshot));
+    latency::write(
+        &mut page,
+        &crate::latency::parts(snapshot),
+        plan.routes.len(),
+        status.shards.len(),
+    );
     Ok(reply::whole(page::MEDIA_TYPE, page.into_bytes()))
 }
 

@@ -29,8 +29,8 @@ const FRAME_BYTES_MIN: u32 = 512;
 pub struct Peer {
     pub sessions_max: usize,
     pub is_rabbitmq: bool,
-    /// It does not count the deliveries under way against new credit, as RabbitMQ 3's plugin.
-    pub overshoots_credit: bool,
+    /// RabbitMQ 3's plugin, which does not count the deliveries under way against new credit.
+    pub is_rabbitmq_3: bool,
 }
 
 /// What the pump's task and the connection's owner share.
@@ -215,7 +215,7 @@ impl Tap {
         let peer = Peer {
             sessions_max: number(at::OPEN_CHANNEL_MAX).unwrap_or(u16::MAX.into()) as usize + 1,
             is_rabbitmq,
-            overshoots_credit: is_rabbitmq && version.starts_with(b"3."),
+            is_rabbitmq_3: is_rabbitmq && version.starts_with(b"3."),
         };
         (self.shared.peer.set(peer)).map_err(|_| Failure::malformed("a second `open`"))
     }

@@ -233,7 +233,7 @@ impl<P: Profile> Attached<'_, P> {
                 // With no credit left, nothing is under way that the peer could miscount.
                 if is_fetching
                     && self.backlog.is_empty()
-                    && (left == 0 || !self.connection.peer().overshoots_credit)
+                    && (left == 0 || !self.connection.peer().is_rabbitmq_3)
                     && let Some(credit) = self.credit.top_up(left, self.unsettled.len())
                 {
                     self.receiver.set_credit(credit).await?;
@@ -278,7 +278,7 @@ impl<P: Profile> Attached<'_, P> {
 
     /// A peer that miscounts credit keeps what it has been granted.
     async fn revoke_credit(&mut self) -> Result<(), Failure> {
-        if self.receiver.credit() > 0 && !self.connection.peer().overshoots_credit {
+        if self.receiver.credit() > 0 && !self.connection.peer().is_rabbitmq_3 {
             self.has_revoked = true;
             self.receiver.set_credit(0).await?;
         }

@@ -2,10 +2,11 @@
 
 use http::StatusCode;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Refusal;
+use crate::http::server::RequestBody;
 
 pub(super) struct Bodies {
     /// One permit for each byte.
@@ -26,7 +27,7 @@ impl Bodies {
 
     /// Memory is claimed as bytes arrive, so announcing a large body takes none from others. A claim
     /// never waits, as bodies that are half read would wait for each other.
-    pub async fn read(&self, mut body: Incoming) -> Result<(Vec<u8>, Claim<'_>), Refusal> {
+    pub async fn read(&self, mut body: RequestBody) -> Result<(Vec<u8>, Claim<'_>), Refusal> {
         let announced = body.size_hint().exact();
         let end = announced.map_or(self.size_bytes_max, |size| {
             size.try_into().unwrap_or(usize::MAX)

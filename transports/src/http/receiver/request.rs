@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use http::header::ALLOW;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
 use shardbridge_core::plan::Limits;
 use tokio::time::timeout;
 
@@ -14,7 +13,7 @@ use super::body::Bodies;
 use super::decode::decode;
 use super::intake::{Intake, Submitted};
 use super::options::Options;
-use crate::http::server::{self, Body, Handler};
+use crate::http::server::{self, Body, Handler, RequestBody};
 
 /// Answers the requests of one receiver.
 pub(super) struct Requests(Arc<Shared>);
@@ -38,7 +37,7 @@ impl Requests {
 }
 
 impl Handler for Requests {
-    fn handle(&self, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+    fn handle(&self, request: Request<RequestBody>) -> BoxFuture<'static, Response<Body>> {
         let shared = self.0.clone();
         Box::pin(async move {
             shared
@@ -50,7 +49,7 @@ impl Handler for Requests {
 }
 
 impl Shared {
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+    async fn answer(&self, request: Request<RequestBody>) -> Result<Response<Body>, Refusal> {
         if let Some(key) = &self.options.api_key
             && !server::authorized(request.headers(), key.expose())
         {
@@ -69,7 +68,7 @@ impl Shared {
         Ok(server::json(StatusCode::OK, r#"{"status":"accepted"}"#))
     }
 
-    async fn take(&self, request: Request<Incoming>) -> Result<Submitted, Refusal> {
+    async fn take(&self, request: Request<RequestBody>) -> Result<Submitted, Refusal> {
         let (head, body) = request.into_parts();
         let too_slow = |_| {
             let cause =

@@ -8,12 +8,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
-use hyper::body::{Body as _, Frame, Incoming};
+use hyper::body::{Body as _, Frame};
 use shardbridge_core::plan::HttpSettings;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 
-use super::{Body, Handler, Listener, Mount, Reservation, authorized, refusal, tls};
+use super::{Body, Handler, Listener, Mount, RequestBody, Reservation, authorized, refusal, tls};
 use crate::edge;
 
 /// Each has a thread. Streams are counted apart, so that they cannot keep a health check out.
@@ -147,13 +147,13 @@ struct Host<S> {
 }
 
 impl<S: Service> Handler for Arc<Host<S>> {
-    fn handle(&self, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+    fn handle(&self, request: Request<RequestBody>) -> BoxFuture<'static, Response<Body>> {
         self.clone().call(request).boxed()
     }
 }
 
 impl<S: Service> Host<S> {
-    async fn call(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+    async fn call(self: Arc<Self>, request: Request<RequestBody>) -> Response<Body> {
         let (parts, body) = request.into_parts();
         let decode = |level| {
             percent_encoding::percent_decode_str(level)

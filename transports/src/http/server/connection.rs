@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::task::Poll;
 use std::time::Duration;
 
+use http::header::EXPECT;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -19,7 +20,8 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::socket::{Mounted, Site};
-use super::{Body, Wire, refusal};
+use super::unread::Unread;
+use super::{Body, RequestBody, Wire, refusal};
 use crate::edge::lock;
 
 /// The kernel drops a client that takes none of what we write for this long.
@@ -65,12 +67,25 @@ async fn exchange(
     mut open: watch::Receiver<()>,
 ) {
     let answered = Mutex::new(None);
-    let wire = Wire::default();
+    let (wire, unread) = (Wire::default(), Unread::default());
     let service = service_fn(|mut request: Request<Incoming>| {
         if request.method() == Method::GET {
             request.extensions_mut().insert(wire.clone());
         }
-        answer(request, site, admission, &answered)
+        let (unread, answered) = (&unread, &answered);
+        async move {
+            let is_withheld = request.headers().contains_key(EXPECT);
+            let (mut response, mounted) =
+                answer(request.map(|body| unread.lend(body)), site, admission).await;
+            unread
+                .settle(
+                    &mut response,
+                    is_withheld || admission == Admission::Refused,
+                )
+                .await;
+            *lock(answered) = mounted;
+            Ok::<_, Infallible>(response)
+        }
     });
     let settings = &site.listener.settings;
     let mut connection = pin!(
@@ -104,27 +119,25 @@ async fn exchange(
     }
 }
 
-/// Leaves what made the response in `answered`, which keeps its mount from closing too early.
+/// Also returns what made the response, which keeps its mount from closing too early.
 async fn answer(
-    request: Request<Incoming>,
+    request: Request<RequestBody>,
     site: &Site,
     admission: Admission,
-    answered: &Mutex<Option<Mounted>>,
-) -> Result<Response<Body>, Infallible> {
-    let unavailable = |cause| refusal(StatusCode::SERVICE_UNAVAILABLE, cause);
+) -> (Response<Body>, Option<Mounted>) {
+    let unavailable = |cause| (refusal(StatusCode::SERVICE_UNAVAILABLE, cause), None);
     if admission == Admission::Refused {
-        return Ok(unavailable(
+        return unavailable(
             "too many connections are open; try again, or raise `http.max_connections`",
-        ));
+        );
     }
     let path = std::borrow::Cow::from(percent_decode_str(request.uri().path()));
-    Ok(match site.find(&path).await {
-        Some(Some(mounted)) => {
-            let response = mounted.handler.handle(request).await;
-            *lock(answered) = Some(mounted);
-            response
-        }
+    match site.find(&path).await {
+        Some(Some(mounted)) => (mounted.handler.handle(request).await, Some(mounted)),
         Some(None) => unavailable("this path is not being served now; try again"),
-        None => refusal(StatusCode::NOT_FOUND, "nothing is served at this path"),
-    })
+        None => (
+            refusal(StatusCode::NOT_FOUND, "nothing is served at this path"),
+            None,
+        ),
+    }
 }

@@ -8,6 +8,7 @@ pub mod blocking;
 mod connection;
 mod socket;
 mod tls;
+mod unread;
 mod wire;
 
 use std::convert::Infallible;
@@ -19,7 +20,6 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
 use shardbridge_core::config::{Section, Setting};
 use shardbridge_core::plan::{HttpSettings, Settings};
 use tokio_rustls::TlsAcceptor;
@@ -28,6 +28,7 @@ use crate::edge::Down;
 pub(crate) use access::{authorized, read_api_key, unauthorized};
 pub(crate) use socket::Mount;
 pub use socket::{Reservation, SocketHold};
+pub(crate) use unread::RequestBody;
 pub(crate) use wire::Wire;
 
 /// The body of a response.
@@ -36,7 +37,7 @@ pub(crate) type Body = UnsyncBoxBody<Bytes, Infallible>;
 /// Answers the requests for one path, whatever their method.
 pub(crate) trait Handler: Send + Sync {
     /// The future is dropped if the client goes away.
-    fn handle(&self, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>>;
+    fn handle(&self, request: Request<RequestBody>) -> BoxFuture<'static, Response<Body>>;
 }
 
 /// Where and how to listen. It binds nothing until something is mounted.

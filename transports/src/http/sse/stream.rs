@@ -3,13 +3,14 @@
 use std::future::ready;
 use std::sync::Arc;
 
+use crate::http::server::RequestBody;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::unfold;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Frame, Incoming};
+use hyper::body::Frame;
 use tokio::time::timeout;
 
 use super::backlog::CHUNK_BYTES;
@@ -24,13 +25,13 @@ const ACCEL_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering")
 pub(super) struct Door(pub Arc<Hub>);
 
 impl Handler for Door {
-    fn handle(&self, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
+    fn handle(&self, request: Request<RequestBody>) -> BoxFuture<'static, Response<Body>> {
         Box::pin(ready(self.answer(&request)))
     }
 }
 
 impl Door {
-    fn answer(&self, request: &Request<Incoming>) -> Response<Body> {
+    fn answer(&self, request: &Request<RequestBody>) -> Response<Body> {
         let hub = self.0.clone();
         if let Some(key) = &hub.options.api_key
             && !authorized(request.headers(), key.expose())

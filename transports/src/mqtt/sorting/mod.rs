@@ -32,8 +32,8 @@ pub struct Sighting<'a> {
 pub struct Sorter {
     filters: Arc<Filters>,
     copies: Copies,
-    /// Whether the broker may be a RabbitMQ, which hands dots back as slashes.
-    may_lose_dots: bool,
+    /// RabbitMQ hands dots back as slashes, and gives a replayed value no identifier.
+    may_be_rabbitmq: bool,
     pub retained: Retained,
     pub echoes: Echoes,
 }
@@ -43,7 +43,7 @@ impl Sorter {
         Self {
             filters,
             copies: Copies::default(),
-            may_lose_dots: false,
+            may_be_rabbitmq: false,
             retained,
             echoes,
         }
@@ -56,8 +56,8 @@ impl Sorter {
         self.filters = filters;
     }
 
-    pub fn connected(&mut self, may_lose_dots: bool) {
-        (self.copies, self.may_lose_dots) = (Copies::default(), may_lose_dots);
+    pub fn connected(&mut self, may_be_rabbitmq: bool) {
+        (self.copies, self.may_be_rabbitmq) = (Copies::default(), may_be_rabbitmq);
     }
 
     /// Whether some receiver asks for this topic.
@@ -105,7 +105,7 @@ impl Sorter {
 
     fn weigh(&mut self, envelope: &mut Envelope, sighting: &Sighting<'_>) -> Option<Receivers> {
         let Sighting { identifiers, .. } = *sighting;
-        if let Some(topic) = dots::restore(&self.filters, envelope.source(), self.may_lose_dots) {
+        if let Some(topic) = dots::restore(&self.filters, envelope.source(), self.may_be_rabbitmq) {
             envelope.set_source(&topic);
         }
         let known = || {
@@ -121,13 +121,15 @@ impl Sorter {
             .collect();
         let is_only_shared = is_identified
             && known().filter(|filter| filter.is_shared()).count() == identifiers.len();
+        let is_asked_for =
+            identifiers == [REPLAY_IDENTIFIER] || (self.may_be_rabbitmq && identifiers.is_empty());
         let is_repeat = is_only_shared
             || (is_identified
                 && known().any(|filter| filter.has_rivals)
                 && self
                     .copies
                     .is_spare(digest(envelope), identifiers, sighting.unix_ms))
-            || self.retained.is_replay(envelope, sighting)
+            || self.retained.is_replay(envelope, sighting, is_asked_for)
             || self.echoes.is_withheld(envelope, sighting.unix_ms);
         if !is_repeat {
             receivers.extend(self.by_topic(envelope.source(), !is_identified));

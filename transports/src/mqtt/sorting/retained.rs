@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Sighting, digest};
 use crate::mqtt::codec::Dialect;
-use crate::mqtt::filters::{Filters, REPLAY_IDENTIFIER};
+use crate::mqtt::filters::Filters;
 
 const FORMAT: u64 = 1;
 /// A topic beyond this is not remembered.
@@ -142,8 +142,14 @@ impl Retained {
         }
     }
 
-    /// Notes a message. Returns whether it is the replay of a value that the receivers have had.
-    pub fn is_replay(&mut self, envelope: &Envelope, sighting: &Sighting<'_>) -> bool {
+    /// Notes a message. Returns whether it is the replay of a value that the receivers have had. On MQTT 5,
+    /// `is_asked_for` tells a replay from a live message.
+    pub fn is_replay(
+        &mut self,
+        envelope: &Envelope,
+        sighting: &Sighting<'_>,
+        is_asked_for: bool,
+    ) -> bool {
         let is_unmarked = sighting.dialect == Dialect::V311 && !self.is_mirrored;
         let is_concerned = match sighting.is_retained {
             true => self.is_mirrored || sighting.dialect != Dialect::V5,
@@ -171,7 +177,7 @@ impl Retained {
         held.is_confirmed = true;
         let is_replay = is_known
             && match sighting.dialect {
-                Dialect::V5 => sighting.identifiers == [REPLAY_IDENTIFIER],
+                Dialect::V5 => is_asked_for,
                 Dialect::V311 => true,
                 // Live messages look the same, but one of the equal ones is the replay.
                 Dialect::Bridge => !std::mem::replace(&mut held.was_replayed, true),
@@ -233,5 +239,44 @@ fn value_digest(envelope: &Envelope, dialect: Dialect) -> u64 {
     match dialect {
         Dialect::V5 => digest(envelope),
         Dialect::Bridge | Dialect::V311 => xxh3_64(envelope.payload()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_format_1_spares_a_replay_unless_its_router_crashed() {
+        let directory = tempfile::tempdir().unwrap();
+        let open = || {
+            let mut retained = Retained::new(
+                &Filters::default(),
+                true,
+                directory.path(),
+                Some("s c".into()),
+            );
+            retained.connected(true);
+            retained
+        };
+        let stored = format!("[1,{},[[\"a\",{},0]]]", xxh3_64(b"") ^ 1, xxh3_64(b"on"));
+        fs::write(open().file.unwrap(), stored).unwrap();
+        let mut envelope = Envelope::new("on");
+        envelope.set_source("a");
+        let sighting = Sighting {
+            identifiers: &[],
+            dialect: Dialect::V311,
+            is_retained: true,
+            unix_ms: 0,
+            position: 0,
+        };
+
+        assert!(open().is_replay(&envelope, &sighting, false));
+        let mut after_crash = open();
+        assert_eq!(after_crash.unconfirmed().concat(), "a");
+        assert!(!after_crash.is_replay(&envelope, &sighting, false));
+        after_crash.disconnected(1);
+        after_crash.save().unwrap();
+        assert!(open().is_replay(&envelope, &sighting, false));
     }
 }

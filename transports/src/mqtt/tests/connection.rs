@@ -13,6 +13,7 @@ use crate::mqtt::codec::kind::{PINGRESP, PUBACK};
 fn every_broker_is_tried_before_the_wait_doubles_up_to_its_limit() {
     let mut rig = Config {
         login: "broker_urls: [one, 'two:1884'], client_id: c",
+        session: "protocol_version: v5",
         ..CONFIG
     }
     .open();
@@ -42,7 +43,11 @@ fn a_failure_to_connect_names_its_cause() {
         (b"\x20\x06\0\0\x03\x21\0\0", "limit to zero"),
         (b"", "no answer within 10s"),
     ] {
-        let mut rig = CONFIG.open();
+        let mut rig = Config {
+            session: "protocol_version: v5",
+            ..CONFIG
+        }
+        .open();
         rig.run();
         rig.feed(answer);
         rig.pass(seconds(10));
@@ -86,20 +91,25 @@ fn pings_follow_the_brokers_keep_alive_and_silence_ends_the_connection() {
 }
 
 #[test]
-fn it_subscribes_at_start_and_whenever_the_session_may_be_new() {
+fn it_subscribes_after_every_connect_and_asks_for_retained_values_only_if_the_session_may_be_new() {
+    use RetainForwardRule::{Never, OnNewSubscribe};
     let mut rig = CONFIG.open();
-    for (session_present, subscribes) in [(true, 1), (true, 0), (false, 1), (true, 0)] {
+    let rule = |rig: &mut super::rig::Rig, session_present| {
         rig.connect(session_present, &[]);
-        assert_eq!(rig.link.state() == LinkState::Up, subscribes == 0);
-        assert_eq!(rig.grant().len(), subscribes);
+        assert_ne!(rig.link.state(), LinkState::Up);
+        let rule = rig.grant().remove(0).filters.remove(0).retain_forward_rule;
         assert_eq!(rig.link.state(), LinkState::Up);
         rig.hang_up();
-    }
+        rule
+    };
+    assert_eq!(
+        [true, true, false, true].map(|session_present| rule(&mut rig, session_present)),
+        [OnNewSubscribe, Never, OnNewSubscribe, Never]
+    );
     // The CONNACK that said "no session" is lost, and the next finds that empty session present.
     rig.await_dial();
     rig.hang_up();
-    rig.connect(true, &[]);
-    assert_eq!(rig.grant().len(), 1);
+    assert_eq!(rule(&mut rig, true), OnNewSubscribe);
 }
 
 #[test]
@@ -142,7 +152,7 @@ fn more_filters_than_packet_ids_are_all_subscribed_to() {
     }
     .open();
     rig.connect(false, &[]);
-    assert_eq!([(); 4].map(|()| rig.grant().len()), [256, 256, 88, 0]);
+    assert_eq!([(); 4].map(|()| rig.grant().len()), [255, 255, 90, 0]);
     assert_eq!(rig.link.state(), LinkState::Up);
 }
 

@@ -106,6 +106,7 @@ fn a_filter_is_recorded_before_its_subscribe_and_forgotten_after_its_unsuback() 
     rig.hang_up();
     rig.bytes();
     rig.connect(true, &[]);
+    rig.grant();
     assert_eq!(answer_unsubscribes(&mut rig, 0x11), ["old/#"]);
     assert_eq!(ledger.forgotten(), ["no/#/filter", "old/#"]);
     assert_eq!(rig.link.state(), LinkState::Up);

@@ -7,6 +7,7 @@ mod connection;
 mod leftovers;
 mod machine;
 mod mosquitto;
+mod quirks;
 mod receiving;
 mod rig;
 mod sending;

@@ -107,7 +107,7 @@ fn overlapping_filters_give_each_receiver_one_copy_and_acks_stay_in_order() {
         .iter()
         .map(|arrival| arrival.receivers.to_vec())
         .collect();
-    assert_eq!(receivers, [&[0][..], &[1], &[0, 1], &[0], &[0, 1], &[]]);
+    assert_eq!(receivers, [&[0, 1][..], &[0, 1], &[0], &[0, 1], &[]]);
     assert_eq!(rig.bytes(), b"");
     assert_eq!(acknowledge_all(&mut rig), puback_each(1..=7));
 }

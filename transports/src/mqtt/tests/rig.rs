@@ -35,7 +35,7 @@ pub const CONFIG: Config<'static> = Config {
     login: "broker_url: tcp://one, client_id: router",
     session: "",
     receivers: &["{topic: in/#}"],
-    sender: "",
+    sender: "retain: false",
 };
 
 impl Config<'_> {

@@ -1,4 +1,4 @@
-//! AMQP 0-9-1 on the shared RabbitMQ: a queue, and an exchange of the same name that leads to it.
+//! AMQP 0-9-1 on a shared RabbitMQ: a queue, and an exchange of the same name that leads to it.
 
 use std::cell::OnceCell;
 
@@ -6,7 +6,7 @@ use lapin::types::ShortString;
 use serde_json::{Value, json};
 use shardbridge_tests::Direction::ToServer;
 use shardbridge_tests::rabbitmq::{
-    self, AMQPValue, BasicProperties, Client, RabbitMq, Subscriber, text, unique_name,
+    self, AMQPValue, BasicProperties, Client, Subscriber, text, unique_name,
 };
 use shardbridge_tests::{Config, Flow, Proxy};
 
@@ -17,7 +17,10 @@ use crate::contract::peer::{
 
 const ROUTING_KEY: &str = "bound";
 
-pub struct Amqp091 {
+pub type Amqp091 = Amqp091On<3>;
+pub type Amqp091OnRabbitMq4 = Amqp091On<4>;
+
+pub struct Amqp091On<const VERSION: u8> {
     name: String,
     proxy: Proxy,
     client: Client,
@@ -27,7 +30,7 @@ pub struct Amqp091 {
     address: &'static str,
 }
 
-impl Amqp091 {
+impl<const VERSION: u8> Amqp091On<VERSION> {
     fn session(&self, id: &str, config: Config) -> Config {
         config
             .set(&format!("sessions.{id}.transport"), "amqp091")
@@ -41,7 +44,7 @@ impl Amqp091 {
     }
 }
 
-impl Peer for Amqp091 {
+impl<const VERSION: u8> Peer for Amqp091On<VERSION> {
     fn start(site: &Site) -> Self {
         let mut peer = Self::missing(site);
         peer.create();
@@ -49,7 +52,7 @@ impl Peer for Amqp091 {
     }
 }
 
-impl Source for Amqp091 {
+impl<const VERSION: u8> Source for Amqp091On<VERSION> {
     fn receiver(&self, config: Config) -> Config {
         let options = json!({"receiver": {"queue_name": self.name, "prefetch_count": 32}});
         let receiver = json!({"id": "in", "session_id": "source", "options": options});
@@ -74,7 +77,7 @@ impl Source for Amqp091 {
     }
 }
 
-impl Target for Amqp091 {
+impl<const VERSION: u8> Target for Amqp091On<VERSION> {
     fn sender(&self, config: Config) -> Config {
         self.session("target", config)
             .set("senders.out", json!({"id": "out", "session_id": "target"}))
@@ -97,7 +100,7 @@ impl Target for Amqp091 {
 }
 
 /// The broker is shared, so the proxy stands in for it.
-impl Restarting for Amqp091 {
+impl<const VERSION: u8> Restarting for Amqp091On<VERSION> {
     fn go_down(&mut self) {
         self.proxy.go_down();
     }
@@ -107,7 +110,7 @@ impl Restarting for Amqp091 {
     }
 }
 
-impl Guarded for Amqp091 {
+impl<const VERSION: u8> Guarded for Amqp091On<VERSION> {
     const REFUSAL: &str = "ACCESS_REFUSED";
 
     fn guarded(site: &Site) -> Self {
@@ -122,11 +125,11 @@ impl Guarded for Amqp091 {
     }
 }
 
-impl Missing for Amqp091 {
+impl<const VERSION: u8> Missing for Amqp091On<VERSION> {
     const ABSENCE: &str = "NOT_FOUND";
 
     fn missing(_: &Site) -> Self {
-        let broker = RabbitMq::shared();
+        let broker = super::rabbitmq(VERSION);
         Self {
             name: unique_name("contract"),
             proxy: Proxy::tcp(broker.port()),
@@ -144,7 +147,7 @@ impl Missing for Amqp091 {
     }
 }
 
-impl Limited for Amqp091 {
+impl<const VERSION: u8> Limited for Amqp091On<VERSION> {
     fn limited(site: &Site) -> (Self, fn(Message) -> Message) {
         (Self::start(site), |message| {
             message.header(&"n".repeat(256), "too long a name")
@@ -152,7 +155,7 @@ impl Limited for Amqp091 {
     }
 }
 
-impl Addressed for Amqp091 {
+impl<const VERSION: u8> Addressed for Amqp091On<VERSION> {
     fn addressed(site: &Site) -> (Self, String, String) {
         let peer = Self {
             address: "{place}",

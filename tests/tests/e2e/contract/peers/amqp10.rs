@@ -1,4 +1,4 @@
-//! AMQP 1.0 on the shared RabbitMQ 4.2: one queue, which an AMQP 0-9-1 client declares and counts.
+//! AMQP 1.0 on a shared RabbitMQ: one queue, which an AMQP 0-9-1 client declares and counts.
 
 use std::cell::OnceCell;
 
@@ -15,7 +15,10 @@ use crate::contract::peer::{
     Addressed, Guarded, Limited, Missing, PASSWORD_VARIABLE, Peer, Restarting, Site, Source, Target,
 };
 
-pub struct Amqp10 {
+pub type Amqp10 = Amqp10On<4>;
+pub type Amqp10OnRabbitMq3 = Amqp10On<3>;
+
+pub struct Amqp10On<const VERSION: u8> {
     queue: String,
     proxy: Proxy,
     client: Client,
@@ -26,7 +29,14 @@ pub struct Amqp10 {
     binding_address: String,
 }
 
-impl Amqp10 {
+impl<const VERSION: u8> Amqp10On<VERSION> {
+    fn address(queue: &str) -> String {
+        match VERSION {
+            3 => format!("/amq/queue/{queue}"),
+            _ => queue_address(queue),
+        }
+    }
+
     fn session(&self, id: &str, config: Config) -> Config {
         config
             .set(&format!("sessions.{id}.transport"), "amqp10")
@@ -36,7 +46,7 @@ impl Amqp10 {
     }
 }
 
-impl Peer for Amqp10 {
+impl<const VERSION: u8> Peer for Amqp10On<VERSION> {
     fn start(site: &Site) -> Self {
         let mut peer = Self::missing(site);
         peer.create();
@@ -54,16 +64,16 @@ impl Peer for Amqp10 {
     }
 }
 
-impl Source for Amqp10 {
+impl<const VERSION: u8> Source for Amqp10On<VERSION> {
     fn receiver(&self, config: Config) -> Config {
         let options =
-            json!({"receiver": {"address": queue_address(&self.queue), "link_credit": 32}});
+            json!({"receiver": {"address": Self::address(&self.queue), "link_credit": 32}});
         let receiver = json!({"id": "in", "session_id": "source", "options": options});
         self.session("source", config).set("receivers.in", receiver)
     }
 
     fn offer(&self, messages: Vec<Message>) {
-        (self.client).send_all(&queue_address(&self.queue), messages.into_iter().map(write));
+        (self.client).send_all(&Self::address(&self.queue), messages.into_iter().map(write));
     }
 
     fn untaken(&self) -> usize {
@@ -79,7 +89,7 @@ impl Source for Amqp10 {
     }
 }
 
-impl Target for Amqp10 {
+impl<const VERSION: u8> Target for Amqp10On<VERSION> {
     fn sender(&self, config: Config) -> Config {
         self.session("target", config)
             .set("senders.out", json!({"id": "out", "session_id": "target"}))
@@ -87,7 +97,7 @@ impl Target for Amqp10 {
     }
 
     fn received(&self) -> Vec<Message> {
-        let subscribe = || self.client.subscribe(&queue_address(&self.queue));
+        let subscribe = || self.client.subscribe(&Self::address(&self.queue));
         let received = self.subscriber.get_or_init(subscribe).received();
         received.into_iter().map(read).collect()
     }
@@ -102,7 +112,7 @@ impl Target for Amqp10 {
 }
 
 /// The broker is shared, so the proxy stands in for it.
-impl Restarting for Amqp10 {
+impl<const VERSION: u8> Restarting for Amqp10On<VERSION> {
     fn go_down(&mut self) {
         self.proxy.go_down();
     }
@@ -112,7 +122,7 @@ impl Restarting for Amqp10 {
     }
 }
 
-impl Guarded for Amqp10 {
+impl<const VERSION: u8> Guarded for Amqp10On<VERSION> {
     const REFUSAL: &str = "refused the login";
 
     fn guarded(site: &Site) -> Self {
@@ -127,18 +137,18 @@ impl Guarded for Amqp10 {
     }
 }
 
-impl Missing for Amqp10 {
+impl<const VERSION: u8> Missing for Amqp10On<VERSION> {
     const ABSENCE: &str = "amqp:not-found";
 
     fn missing(_: &Site) -> Self {
-        let (broker, queue) = (RabbitMq::shared_conda(), unique_name("contract"));
+        let (broker, queue) = (super::rabbitmq(VERSION), unique_name("contract"));
         Self {
             proxy: Proxy::tcp(broker.port()),
             client: Client::connect(broker.port()),
             manager: broker.client(),
             subscriber: OnceCell::new(),
             password: "guest".into(),
-            binding_address: queue_address(&queue),
+            binding_address: Self::address(&queue),
             queue,
         }
     }
@@ -148,7 +158,7 @@ impl Missing for Amqp10 {
     }
 }
 
-impl Limited for Amqp10 {
+impl<const VERSION: u8> Limited for Amqp10On<VERSION> {
     fn limited(site: &Site) -> (Self, fn(Message) -> Message) {
         (Self::start(site), |message| {
             message.padded_to(RabbitMq::CONDA_MESSAGE_BYTES_MAX + 1)
@@ -156,10 +166,10 @@ impl Limited for Amqp10 {
     }
 }
 
-impl Addressed for Amqp10 {
+impl<const VERSION: u8> Addressed for Amqp10On<VERSION> {
     fn addressed(site: &Site) -> (Self, String, String) {
         let peer = Self {
-            binding_address: queue_address("{place}"),
+            binding_address: Self::address("{place}"),
             ..Self::start(site)
         };
         let queue = peer.queue.clone();

@@ -1,11 +1,11 @@
-//! MQTT 5 on a Mosquitto of the test's own.
+//! MQTT on each brand of broker.
 
 use std::cell::Cell;
 
 use rumqttc::v5::mqttbytes::v5::PublishProperties;
 use serde_json::{Value, json};
 use shardbridge_tests::Direction::{self, ToClient, ToServer};
-use shardbridge_tests::mqtt::{self, Client, Kind, Mosquitto, MosquittoSetup};
+use shardbridge_tests::mqtt::{self, Brand, Broker, Client, Kind, Mosquitto, MosquittoSetup};
 use shardbridge_tests::{Config, Flow, Proxy};
 
 use crate::contract::message::{Message, as_text};
@@ -13,27 +13,45 @@ use crate::contract::peer::{
     Addressed, Guarded, Limited, Missing, PASSWORD_VARIABLE, Peer, Restarting, Site, Source, Target,
 };
 
-pub struct Mqtt {
-    broker: Mosquitto,
+pub type Mqtt = MqttOn<{ Brand::Mosquitto11 as usize }>;
+pub type Mosquitto20 = MqttOn<{ Brand::Mosquitto20 as usize }>;
+pub type MqttOnRabbitMq3 = MqttOn<{ Brand::RabbitMq3 as usize }>;
+pub type MqttOnRabbitMq4 = MqttOn<{ Brand::RabbitMq4 as usize }>;
+pub type Rumqttd = MqttOn<{ Brand::Rumqttd as usize }>;
+
+pub struct MqttOn<const BRAND: usize> {
+    broker: Broker,
     proxy: Proxy,
     client: Client,
     /// What earlier clients received, before a restart.
     earlier: Vec<mqtt::Message>,
     offered: Cell<usize>,
-    address: &'static str,
+    /// The last level of the address.
+    level: &'static str,
     is_guarded: bool,
 }
 
-impl Mqtt {
-    fn on(setup: MosquittoSetup) -> Self {
-        let broker = setup.persistent().start();
+impl<const BRAND: usize> MqttOn<BRAND> {
+    const BRAND: Brand = Brand::ALL[BRAND];
+
+    fn on(mut setup: MosquittoSetup) -> Self {
+        if Self::BRAND == Brand::Mosquitto20 {
+            setup = setup.conda_build();
+        }
+        Self::around(Broker::of_mosquitto(
+            Self::BRAND,
+            setup.persistent().start(),
+        ))
+    }
+
+    fn around(broker: Broker) -> Self {
         Self {
             proxy: Proxy::mqtt(broker.port()),
-            client: broker.client().subscribed_to("out/#"),
+            client: subscriber(&broker),
             broker,
             earlier: Vec::new(),
             offered: Cell::new(0),
-            address: "out/all",
+            level: "all",
             is_guarded: false,
         }
     }
@@ -48,11 +66,11 @@ impl Mqtt {
         let config = config
             .set(&format!("sessions.{id}.transport"), "mqtt")
             .session(id, "broker_url", self.proxy.url())
-            .session(id, "client_id", format!("router-{id}"));
+            .session(id, "client_id", self.broker.name(&format!("router-{id}")));
         if !self.is_guarded {
             return config;
         }
-        config.session(id, "username", "router").session(
+        config.session(id, "username", "guest").session(
             id,
             "password",
             format!("${{{PASSWORD_VARIABLE}}}"),
@@ -66,9 +84,12 @@ impl Mqtt {
     }
 }
 
-impl Peer for Mqtt {
+impl<const BRAND: usize> Peer for MqttOn<BRAND> {
     fn start(_: &Site) -> Self {
-        Self::on(Mosquitto::setup())
+        match Self::BRAND.is_mosquitto() {
+            true => Self::on(Mosquitto::setup()),
+            false => Self::around(Broker::start(Self::BRAND)),
+        }
     }
 
     fn carried(value: &Value) -> Value {
@@ -76,9 +97,9 @@ impl Peer for Mqtt {
     }
 }
 
-impl Source for Mqtt {
+impl<const BRAND: usize> Source for MqttOn<BRAND> {
     fn receiver(&self, config: Config) -> Config {
-        let receiver = json!({"id": "in", "session_id": "source", "topics": [{"topic": "in/#"}]});
+        let receiver = json!({"id": "in", "session_id": "source", "topics": [{"topic": self.broker.name("in") + "/#"}]});
         self.session("source", config)
             .session("source", "receive_maximum", 32)
             .set("receivers.in", receiver)
@@ -86,7 +107,8 @@ impl Source for Mqtt {
 
     fn offer(&self, messages: Vec<Message>) {
         self.offered.set(self.offered.get() + messages.len());
-        self.client.publish_all(messages.into_iter().map(write));
+        let topic = self.broker.name("in") + "/all";
+        (self.client).publish_all(messages.into_iter().map(|each| write(each, &topic)));
     }
 
     fn untaken(&self) -> usize {
@@ -98,11 +120,11 @@ impl Source for Mqtt {
     }
 }
 
-impl Target for Mqtt {
+impl<const BRAND: usize> Target for MqttOn<BRAND> {
     fn sender(&self, config: Config) -> Config {
         self.session("target", config)
             .set("senders.out", json!({"id": "out", "session_id": "target"}))
-            .address(self.address)
+            .address(&format!("{}/{}", self.broker.name("out"), self.level))
     }
 
     fn received(&self) -> Vec<Message> {
@@ -119,37 +141,52 @@ impl Target for Mqtt {
     }
 }
 
-impl Restarting for Mqtt {
+/// For a broker that is shared or keeps nothing on disk, the proxy stands in.
+impl<const BRAND: usize> Restarting for MqttOn<BRAND> {
     fn go_down(&mut self) {
         self.proxy.go_down();
-        self.broker.stop();
+        self.broker
+            .mosquitto()
+            .into_iter()
+            .for_each(Mosquitto::stop);
     }
 
     fn come_back(&mut self) {
-        self.broker.restart();
-        self.earlier.extend(self.client.received());
-        self.client = self.broker.client().subscribed_to("out/#");
+        if let Some(mosquitto) = self.broker.mosquitto() {
+            mosquitto.restart();
+            self.earlier.extend(self.client.received());
+            self.client = subscriber(&self.broker);
+        }
         self.proxy.heal();
     }
 }
 
-impl Guarded for Mqtt {
-    const REFUSAL: &str = "not authorized";
+impl<const BRAND: usize> Guarded for MqttOn<BRAND> {
+    const REFUSAL: &str = if Self::BRAND.is_mosquitto() {
+        "not authorized"
+    } else {
+        "bad user name or password"
+    };
 
-    fn guarded(_: &Site) -> Self {
-        let mut peer = Self::on(Mosquitto::setup().password("router", "sesame"));
-        peer.proxy = Proxy::mqtt(peer.broker.guarded_port());
+    fn guarded(site: &Site) -> Self {
+        let mut peer = match Self::BRAND.is_mosquitto() {
+            true => Self::on(Mosquitto::setup().password("guest", "guest")),
+            false => Self::start(site),
+        };
+        if let Some(mosquitto) = peer.broker.mosquitto() {
+            peer.proxy = Proxy::mqtt(mosquitto.guarded_port());
+        }
         peer.is_guarded = true;
         peer
     }
 
     fn password(&self) -> &str {
-        "sesame"
+        "guest"
     }
 }
 
 /// Every topic exists, so the nearest thing is one that the access rules do not allow yet.
-impl Missing for Mqtt {
+impl<const BRAND: usize> Missing for MqttOn<BRAND> {
     const ABSENCE: &str = "not authorized";
 
     fn missing(_: &Site) -> Self {
@@ -157,26 +194,30 @@ impl Missing for Mqtt {
     }
 
     fn create(&mut self) {
-        self.broker.allow_all_topics();
+        self.broker.mosquitto().unwrap().allow_all_topics();
     }
 }
 
-impl Limited for Mqtt {
+impl<const BRAND: usize> Limited for MqttOn<BRAND> {
     fn limited(_: &Site) -> (Self, fn(Message) -> Message) {
         let peer = Self::on(Mosquitto::setup().setting("max_packet_size 1000"));
         (peer, |message| message.padded_to(2000))
     }
 }
 
-impl Addressed for Mqtt {
+impl<const BRAND: usize> Addressed for MqttOn<BRAND> {
     fn addressed(_: &Site) -> (Self, String, String) {
         let mut peer = Self::on(Mosquitto::setup().deny_topics("out/denied"));
-        peer.address = "out/{place}";
+        peer.level = "{place}";
         (peer, "allowed".into(), "denied".into())
     }
 }
 
-fn write(message: Message) -> mqtt::Message {
+fn subscriber(broker: &Broker) -> Client {
+    broker.client().subscribed_to(&(broker.name("out") + "/#"))
+}
+
+fn write(message: Message, topic: &str) -> mqtt::Message {
     let mut properties = PublishProperties::default();
     for (name, value) in &message.properties {
         let text = as_text(value);
@@ -195,7 +236,7 @@ fn write(message: Message) -> mqtt::Message {
     }
     mqtt::Message {
         properties,
-        ..mqtt::Message::new("in/all", message.payload)
+        ..mqtt::Message::new(topic, message.payload)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The messages for one address: pipelined, in order, over a link that is attached when needed.
 
+mod existence;
 mod recovery;
 
 use std::collections::VecDeque;
@@ -133,6 +134,7 @@ impl<'a, P: Profile> Lane<'a, P> {
             ..
         } = self.context;
         hooks.authorize(connection, &self.address).await?;
+        existence::check(connection, &self.address).await?;
         let mut session = connection.session().await?;
         let target = messaging::Target {
             address: Some(self.address.clone()),
