@@ -18,6 +18,7 @@ mod cpus;
 mod decisions;
 mod disk;
 mod generator;
+mod many_routes;
 mod observers;
 mod outage;
 mod output;
@@ -76,7 +77,7 @@ enum Command {
     Bridges(commands::bridges::Options),
     /// Measures what histograms, metrics, an open dashboard and a tap cost
     Observation(commands::observation::Options),
-    /// Measures what ten times the message size, header count, rule count or backlog costs
+    /// Measures what ten times the message size, header count, rule count, backlog or route count costs
     Growth(commands::growth::Options),
     /// Measures the io_uring driver against the epoll driver, with 1, 20 and 1024 in flight
     Drivers(commands::drivers::Options),

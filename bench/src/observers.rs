@@ -54,6 +54,17 @@ impl AdminServer {
         Request::get(path).with_header("X-API-Key", &self.key)
     }
 
+    /// The text of one answer.
+    pub fn get(&self, path: &str) -> Result<String> {
+        let response = Client::new(self.port).connect().send(&self.request(path))?;
+        ensure!(
+            response.status == 200,
+            "{path} answered {}",
+            response.status
+        );
+        Ok(response.text())
+    }
+
     /// An answer must hold `proof` that histograms are kept.
     fn poll(&self, path: &str, proof: &str, stop: &Receiver<()>) -> Result<()> {
         let mut connection = Client::new(self.port).connect();

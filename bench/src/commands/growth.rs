@@ -1,4 +1,4 @@
-//! `growth`: what ten times the message size, header count, rule count or backlog costs.
+//! `growth`: what ten times the message size, header count, rule count, backlog or route count costs.
 
 use std::fmt;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use super::{OUTBOX_LOAD, Setup, parse_duration};
 use crate::backlog::Outage;
 use crate::decisions::growth::{Probe, Sizes, Work};
 use crate::disk::Disk;
+use crate::many_routes::{self, Footprint};
 use crate::rig::Rig;
 use crate::stub::Load;
 use crate::subject::RouterOptions;
@@ -26,6 +27,11 @@ const FACTOR: usize = 10;
 const LINEAR_RATIO_MAX: f64 = 12.0;
 /// Where the work per message stays the same.
 const FLAT_RATIO_MAX: f64 = 2.0;
+
+/// The most that the usual count of routes may take.
+const ROUTES_RESIDENT_BYTES_MAX: u64 = 150 << 20;
+const SCRAPE_CPU_NS_MAX: u64 = 300_000_000;
+const ROUTES_MESSAGES: u64 = 20_000;
 
 /// The flags of `growth`.
 #[derive(clap::Args)]
@@ -42,6 +48,9 @@ pub struct Options {
     /// The usual backlog in MiB, counting payloads only
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u64).range(1..=500))]
     backlog_mib: u64,
+    /// The usual count of routes, on eight shards
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(1..=5000))]
+    routes: u16,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -55,6 +64,10 @@ struct Report {
     disk: Disk,
     repeats: u16,
     backlog_bytes: u64,
+    routes: u16,
+    /// The medians at the usual count of routes.
+    footprint: Footprint,
+    footprint_met: bool,
     rows: Vec<Row>,
     met: bool,
 }
@@ -64,11 +77,12 @@ struct Report {
 enum Figure {
     CpuNsPerMessage,
     LoadCpuNs,
+    ScrapeCpuNs,
     ResidentBytesPeak,
 }
 
 /// The medians of one figure at both sizes.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct Row {
     name: String,
     figure: Figure,
@@ -98,6 +112,7 @@ impl Row {
         let (figure, show): (_, fn(f64) -> String) = match self.figure {
             Figure::CpuNsPerMessage => ("CPU/message", table::time),
             Figure::LoadCpuNs => ("CPU to load", table::time),
+            Figure::ScrapeCpuNs => ("CPU/scrape", table::time),
             Figure::ResidentBytesPeak => ("peak RSS", |bytes| table::mebibytes(bytes as u64)),
         };
         [
@@ -122,11 +137,21 @@ pub fn run(options: &Options) -> Result<()> {
     let mut rows = decisions(options)?;
     rows.extend(router_by_message_size(options)?);
     rows.extend(router_by_backlog(options, [backlog_bytes, largest_bytes])?);
+    let by_routes @ [peak, scrape] = &router_by_routes(options)?;
+    let footprint = Footprint {
+        resident_bytes_peak: peak.usual as u64,
+        scrape_cpu_ns: scrape.usual as u64,
+    };
+    rows.extend_from_slice(by_routes);
     let report = Report {
         setup: Setup::new(&options.router),
         disk,
         repeats: options.repeats,
         backlog_bytes,
+        routes: options.routes,
+        footprint,
+        footprint_met: footprint.resident_bytes_peak <= ROUTES_RESIDENT_BYTES_MAX
+            && footprint.scrape_cpu_ns <= SCRAPE_CPU_NS_MAX,
         met: rows.iter().all(|row| row.met),
         rows,
     };
@@ -248,6 +273,31 @@ fn router_by_backlog(options: &Options, sizes_bytes: [u64; 2]) -> Result<[Row; 2
     Ok(router_rows(name, &pairs, FLAT_RATIO_MAX))
 }
 
+fn router_by_routes(options: &Options) -> Result<[Row; 2]> {
+    let name = "routes: router, on eight shards";
+    let watch = Watch::start_counting(2 * u64::from(options.repeats))?;
+    watch.set_label(name.to_owned());
+    let messages = options.messages.min(ROUTES_MESSAGES) as usize;
+    let pairs = in_pairs(options.repeats, |size| {
+        watch.check_not_cancelled()?;
+        let routes = usize::from(options.routes) * [1, FACTOR][size];
+        (many_routes::measure(&options.router, routes, messages).context(name))
+            .inspect(|_| watch.count(1))
+    })?;
+    let row = |figure, read: fn(Footprint) -> u64| {
+        let pairs = Vec::from_iter(
+            pairs
+                .iter()
+                .map(|pair| pair.map(|trial| read(trial) as f64)),
+        );
+        Row::new(name, figure, &pairs, LINEAR_RATIO_MAX)
+    };
+    Ok([
+        row(Figure::ResidentBytesPeak, |trial| trial.resident_bytes_peak),
+        row(Figure::ScrapeCpuNs, |trial| trial.scrape_cpu_ns),
+    ])
+}
+
 /// From each trial's CPU time per message and peak memory.
 fn router_rows(name: &str, pairs: &[[(f64, u64); 2]], ratio_max: f64) -> [Row; 2] {
     let (times, peaks): (Vec<_>, Vec<_>) = pairs
@@ -279,7 +329,15 @@ impl fmt::Display for Report {
         let rows = self.rows.iter().map(Row::cells);
         writeln!(formatter, "{}", table::render(header, rows))?;
         let verdict = table::verdict(Some(self.met));
-        writeln!(formatter, "Cost grows no faster than the work: {verdict}")
+        writeln!(formatter, "Cost grows no faster than the work: {verdict}")?;
+        writeln!(
+            formatter,
+            "{} routes take at most {}, and a scrape {}: {}",
+            self.routes,
+            table::mebibytes(ROUTES_RESIDENT_BYTES_MAX),
+            table::time(SCRAPE_CPU_NS_MAX as f64),
+            table::verdict(Some(self.footprint_met))
+        )
     }
 }
 

@@ -280,7 +280,10 @@ impl StoreFile {
             other => return self.damaged(other),
         };
         match cause.kind() {
-            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => self.damaged(cause),
+            // The last is a read that a damaged header has sent beyond the file's end.
+            ErrorKind::InvalidData | ErrorKind::UnexpectedEof | ErrorKind::InvalidInput => {
+                self.damaged(cause)
+            }
             _ => StoreError::io(self.path())(cause),
         }
     }

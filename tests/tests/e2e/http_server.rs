@@ -281,3 +281,21 @@ fn the_commands_that_the_demo_prints_work_whether_or_not_its_port_is_taken() {
         assert_eq!(demo.finish().code, Some(0));
     }
 }
+
+#[test]
+fn a_refusal_ahead_of_its_body_keeps_the_connection_or_says_that_it_closes() {
+    let port = free_port();
+    let (_router, client) = (Router::new(to_stdout(port)).started(), Client::new(port));
+    let astray = Request::post("/elsewhere", "xx").to_bytes();
+    let (head, rest) = astray.split_at(astray.len() - 1);
+
+    let mut kept = client.connect();
+    kept.write(head).unwrap();
+    let mut left = client.connect();
+    left.write(head).unwrap();
+    kept.write(rest).unwrap();
+
+    assert_eq!(left.response().unwrap().header("connection"), Some("close"));
+    assert_eq!(kept.response().unwrap().header("connection"), None);
+    assert_accepted(&kept.send(&numbered(1)).unwrap());
+}

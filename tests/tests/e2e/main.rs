@@ -23,6 +23,7 @@ mod disk_faults;
 mod drivers;
 mod fan_out;
 mod flow_control;
+mod footprint;
 mod full_disk;
 mod http_receiver;
 mod http_senders;

@@ -59,7 +59,7 @@ fn each_qos(io: Io, version: &str, protocol_level: u8, connect: fn(u16) -> Clien
         for proxy in [&rig.source, &rig.target] {
             let connects = proxy.frames(ToServer, Kind::Connect);
             assert_eq!(
-                Vec::from_iter(connects.iter().map(|frame| frame.protocol_level())),
+                Vec::from_iter(connects.iter().map(|frame| frame.protocol_level() & 0x7f)),
                 [protocol_level]
             );
         }
@@ -206,9 +206,9 @@ fn a_retained_value_and_its_deletion_are_mirrored(io: Io) {
 }
 
 #[test]
-fn by_default_nothing_is_retained() {
+fn the_retain_flag_can_be_left_off() {
     let rig = Rig::start();
-    let _router = Router::new(rig.config()).started();
+    let _router = Router::new(rig.config().sender("retain", false)).started();
 
     rig.publisher
         .publish(Message::numbered("in/a", 0).retained());

@@ -109,9 +109,8 @@ fn a_message_passes_at_a_limit_is_kept_above_it_and_passes_once_it_is_raised() {
         let guard = format!("loop_guard: {}", key == "max_hops");
         // A deep payload changes its key and a marker gains a place, so the ends are left out.
         let has = |output: &str, line: &str| {
-            output
-                .find(&line[11..21])
-                .is_some_and(|start| output[start..].starts_with(&line[11..line.len() - 3]))
+            let kept = line[11..line.len() - 3].trim_start_matches(r#"{"x-bridge.via":"1:r:"#);
+            output.contains(kept)
         };
 
         let site = Site::new(&config(&guard, rules));

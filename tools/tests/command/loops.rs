@@ -325,3 +325,40 @@ fn a_marker_of_format_1_is_obeyed_and_any_other_is_replaced() {
         assert_eq!(outcome(&guarded, &unreadable), format!("1:r:{IN}"));
     }
 }
+
+/// Two sites, each with a broker that it calls `mqtt`, mirror to one hub.
+#[test]
+fn a_local_name_is_another_broker_at_another_site() {
+    let site = |name: &str| {
+        let mut config = mqtt(&[("a", "t/#", "b", "{source}"), ("b", "t/#", "a", "{source}")]);
+        for (position, host) in [(0, "mqtt"), (2, "hub.example.com")] {
+            config["sessions"][position]["options"]["session"] =
+                json!({"broker_url": host, "client_id": name});
+        }
+        config
+    };
+    let sent = explain(&site("north"), "r0", json!({"source": "t/a", "payload": 1}));
+    let at_hub = json!({"source": "t/a", "payload": 1, "headers": sent["deliveries"][0]["message"]["headers"]});
+    assert_eq!(
+        explain(&site("north"), "r1", at_hub.clone())["outcome"],
+        "filtered"
+    );
+    assert_eq!(explain(&site("south"), "r1", at_hub)["outcome"], "deliver");
+}
+
+#[test]
+fn a_changed_message_may_go_back_until_the_hop_limit() {
+    let mut config = mqtt(&[("a", "t/#", "a", "{source}")]);
+    let mappings = json!([{"source": "$.next", "target": "$.step"}]);
+    config["processors"] = json!([{"id": "advance", "type": "transform", "mappings": mappings}]);
+    config["routes"][0]["processors"] = json!(["advance"]);
+    let outcome = |step, hops| {
+        let via = format!("1:r:{}", vec!["0123456789ab"; hops].join(","));
+        let line = json!({"source": "t/a", "payload": {"step": step, "next": 2}, "headers": {"x-bridge.via": via}});
+        explain(&config, "r0", line)["outcome"].clone()
+    };
+    assert_eq!(
+        [outcome(1, 1), outcome(2, 1), outcome(1, 16)],
+        ["deliver", "filtered", "dead_letter"]
+    );
+}

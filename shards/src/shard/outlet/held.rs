@@ -30,6 +30,12 @@ impl Held {
         self.timeout != Moment::NEVER
     }
 
+    /// Whether its target has accepted a later message, and so its place in the order is gone.
+    pub fn is_overtaken(&self) -> bool {
+        self.strict_key.is_none()
+            && (self.record.as_ref()).is_some_and(|record| record.evidence.is_some())
+    }
+
     /// The success of any send after this one speaks against it.
     pub fn send_in_question(&self) -> u64 {
         (self.record.as_ref())

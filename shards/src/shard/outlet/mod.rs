@@ -257,6 +257,7 @@ impl Outlet {
                 return self.queue.push_front(index);
             };
             let held = &mut self.held[index];
+            let is_overtaken = held.clearance == Clearance::Retry && held.is_overtaken();
             let Delivery {
                 message,
                 target,
@@ -274,7 +275,7 @@ impl Outlet {
                 sender: &*target.sender,
                 serial: message.serial,
                 key: message.key,
-                is_overtaken: held.clearance == Clearance::Retry && held.strict_key.is_none(),
+                is_overtaken,
             };
             (held.send_number, held.sent_at) = (sink.lanes.next_send_number(), pass.now.moment);
             match link.send(Ticket(index), outgoing, pass.now) {

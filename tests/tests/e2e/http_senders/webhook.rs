@@ -215,13 +215,15 @@ fn a_refusal_of_one_message_costs_only_that_message() {
             code,
             &format!("answered {status}"),
         );
-        assert_eq!(
-            server
-                .requests()
-                .iter()
-                .filter(|request| request.text() == status)
-                .count(),
-            attempts
+        let sends = server
+            .requests()
+            .iter()
+            .filter(|request| request.text() == status)
+            .count();
+        // A refusal that no success has followed yet uses up no attempt.
+        assert!(
+            sends == attempts || (code == "refused" && sends > attempts),
+            "{status}: {sends}"
         );
     }
     assert_eq!(server.accepted().len(), 1);
@@ -275,9 +277,8 @@ fn faults_of_the_server_hold_messages_in_order_and_no_redirect_is_followed() {
         let config = posting_to(&server.url("/hunter2")).policy("max_replay_attempts", 1);
         let mut router = start(config, numbered(30, 3));
         router.process().wait_for_log(logged);
-        if logged != "hangs up" {
-            server.wait_for_requests(30);
-        }
+        // A request that is hung up on is repeated at once.
+        server.wait_for_requests(if logged == "hangs up" { 60 } else { 30 });
 
         // An outage that ends between two sends lets the second overtake, so this one ends at a probe.
         let probes = AtomicUsize::new(0);

@@ -45,6 +45,7 @@ macro_rules! every_case {
 macro_rules! mosquitto_cases {
     ($module:ident: $brand:ident) => {
         on_brokers!($module: $brand; {
+            subscriptions::a_session_that_was_lost_between_two_runs_is_logged,
             mirrors::retained_values_follow_on_5,
             mirrors::retained_values_follow_on_311,
             mirrors::equal_messages_from_both_sides_of_a_311_mirror_all_arrive,

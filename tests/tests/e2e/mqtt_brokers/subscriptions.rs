@@ -142,6 +142,20 @@ pub fn a_session_that_another_client_has_reset_is_subscribed_again(brand: Brand)
     assert_eq!(texts(&sink.wait_for_messages(1)), [(&*root, "x")]);
 }
 
+pub fn a_session_that_was_lost_between_two_runs_is_logged(brand: Brand) {
+    let (source, target, _sink, root) = start(brand);
+    let mut router = Router::new(bridge(&source, &target, &[&root])).started();
+    router.stop();
+    assert!(!router.process().log().contains("no longer has the session"));
+    drop(Client::evicting(
+        source.port(),
+        &source.name("router-source"),
+        false,
+    ));
+    router.start();
+    router.process().wait_for_log("no longer has the session");
+}
+
 pub fn a_reconnect_replays_no_retained_value(brand: Brand) {
     let (source, target, sink, root) = start(brand);
     let (proxy, publisher) = (Proxy::mqtt(source.port()), source.client());

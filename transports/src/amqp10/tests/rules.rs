@@ -84,3 +84,45 @@ fn every_outcome_is_a_success_a_retry_or_a_dead_letter() {
         assert_eq!(meaning, expected, "{answer:?}");
     }
 }
+
+#[test]
+fn a_prefix_of_the_address_decides_the_capability() {
+    let asked = |address| {
+        crate::amqp10::hooks::capabilities(Some("queue"), address)
+            .unwrap()
+            .0
+            .remove(0)
+            .0
+    };
+    assert_eq!(
+        ["orders", "topic://news", "queue://a"].map(asked),
+        ["queue", "topic", "queue"]
+    );
+}
+
+#[test]
+fn a_container_id_lasts_and_is_one_connections_own() {
+    let id = |configured: &str, is_shared, name| {
+        let broker = Broker {
+            container_id: configured.into(),
+            is_shared,
+            ..Broker::new("host", 5672)
+        };
+        let setup = shardbridge_core::ports::LinkSetup {
+            shard: 0,
+            waker: std::task::Waker::noop().clone(),
+            limits: Default::default(),
+            data_dir: "data".into(),
+            receive: true,
+            stand_in: None,
+            ledger: None,
+            seed: fastrand::u64(..),
+        };
+        broker.for_link(name, &setup).container_id.clone()
+    };
+    assert_eq!(id("mine", false, "in"), "mine");
+    for configured in ["", "mine"] {
+        assert_eq!(id(configured, true, "in"), id(configured, true, "in"));
+        assert_ne!(id(configured, true, "in"), id(configured, true, "out"));
+    }
+}

@@ -324,6 +324,8 @@ fn deduplication_ids_match_only_for_the_same_message() {
     assert_ne!(id(r#"{"payload": 1}"#, 1), id(r#"{"payload": 1}"#, 2));
     assert_ne!(id(r#"{"id": ""}"#, 1), id(r#"{"id": ""}"#, 2));
     assert_eq!(id(r#"{"id": "a"}"#, 1), id(r#"{"id": "a"}"#, 2));
+    let again = r#"{"id": "a", "headers": {"x-delivery-count": 1, "x-bridge.fence": 7}}"#;
+    assert_eq!(id(r#"{"id": "a"}"#, 1), id(again, 2));
     for other in [
         r#"{"id": "b"}"#,
         r#"{"id": "a", "payload": 1}"#,

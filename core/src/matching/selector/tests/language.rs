@@ -363,3 +363,16 @@ fn patterns_that_make_others_backtrack_finish() {
         assert_all(&envelope, false, True, &[&format!("p LIKE '{pattern}%'")]);
     }
 }
+
+#[test]
+fn jmsx_fields_see_the_group_and_the_user() {
+    let envelope = message(
+        r#"{"properties":{"group_id":"g","user_id":"u"},"headers":{"JMSXUserID":"forged"}}"#,
+    );
+    assert_all(
+        &envelope,
+        false,
+        True,
+        &["JMSXGroupID = 'g'", "JMSXUserID = 'u'", "JMSXAppID IS NULL"],
+    );
+}

@@ -210,3 +210,46 @@ fn selectors_see_the_jms_fields_and_the_x_headers_of_amqp_091() {
     rig.assert_receives(&rig.target, [0, 2]);
     rig.assert_receives(&other, [1, 3]);
 }
+
+#[test]
+fn an_annotation_that_rabbitmq_would_refuse_goes_as_a_property() {
+    let (rig, bus) = (
+        Rig::conda(),
+        shardbridge_tests::servicebus::ServiceBus::start(),
+    );
+    let options = json!({"connection": {"connection_string": bus.connection_string()}, "receiver": {"queue_name": "in"}});
+    let config = (rig.config()).set(
+        "receivers.in",
+        json!({"id": "in", "transport": "servicebus", "options": options}),
+    );
+    let mut message = numbered(0);
+    message.message_annotations = Some(
+        MessageAnnotations::builder()
+            .insert("plain", 1)
+            .insert("x-kept", 2)
+            .build(),
+    );
+    bus.queue("in").put(&message);
+
+    let _router = Router::new(config).started();
+
+    let received = rig.receive(&rig.target, 1).remove(0);
+    assert_eq!(
+        received.application_properties.unwrap().get("plain"),
+        Some(&Simple::Long(1))
+    );
+}
+
+#[test]
+fn a_hand_over_keeps_the_order() {
+    let rig = Rig::conda();
+    let config = rig.config().policy("max_in_flight", 8);
+    let mut router = Router::new(config);
+    rig.send_numbered(0..1500);
+    for share in [100, 400, 1500] {
+        router.start();
+        shardbridge_tests::wait_until("progress", || rig.manager.ready_count(&rig.target) >= share);
+        router.stop();
+    }
+    rig.assert_receives(&rig.target, 0..1500);
+}
