@@ -4,6 +4,7 @@ use std::io;
 
 use shardbridge_core::ports::{Arrival, Fault, Receipt, Turn};
 use shardbridge_core::reason::{Reason, ReasonCode};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::acks::{self, Acks};
 use super::buffer::ReceiveBuffer;
@@ -108,7 +109,14 @@ impl Inbound {
         (self.is_persistent, self.must_keep_up) = (is_persistent, must_keep_up);
         if is_resumed {
             self.spill.supersede(self.acks.epoch().wrapping_sub(1));
+        } else {
+            self.acks.forget_originals();
         }
+    }
+
+    /// Our own messages may be what ends the connections. The broker must resend under the same packet ids.
+    pub fn expect_redeliveries(&mut self) {
+        self.acks.keep_originals();
     }
 
     pub fn handled(&self) -> u64 {
@@ -120,7 +128,7 @@ impl Inbound {
         self.spill.is_empty() && !self.is_within_packet()
     }
 
-    /// How many of this connection's messages are safe.
+    /// How many messages are safe.
     pub fn safe(&self) -> u64 {
         self.acks.returned()
     }
@@ -364,6 +372,14 @@ impl Inbound {
             header.qos()?,
             mapping::read_packet_id(&frame, header)?,
         );
+        let is_comparable =
+            self.acks.keeps_originals() && overflow.is_none() && header.qos()? != Qos::Zero;
+        let digest = is_comparable.then(|| xxh3_64(&frame[1..]));
+        if let Some(digest) = digest.filter(|_| header.is_resent())
+            && self.acks.follow_original(receipt, digest, way.output)?
+        {
+            return Ok(());
+        }
         let mut identifiers = Identifiers::new();
         let (mut envelope, malformed) =
             mapping::decode(frame, header, dialect.version(), unix_ms, &mut identifiers);
@@ -393,7 +409,7 @@ impl Inbound {
             }
             (None, None) => None,
         };
-        self.acks.issue(receipt);
+        self.acks.issue(receipt, digest);
         way.turn.arrive(Arrival {
             envelope,
             receipt,

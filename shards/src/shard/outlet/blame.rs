@@ -109,15 +109,16 @@ impl Blame {
     pub fn admit(&mut self, index: u32, court: &mut Court<'_>) -> bool {
         let now = court.pass.now.moment;
         if court.held[index].clearance == Clearance::Retry {
-            return true;
+            return self.admit_out_of_turn(index, court);
         }
         for scope in self.scopes_of(&court.held[index], court.pass) {
             let (Some(trial), held) = (self.trials.get_mut(&scope), &mut court.held[index]) else {
                 continue;
             };
             let level = clearance_of(scope);
+            let stands_back = held.clearance >= level && trial.stands_back(now);
             if held.clearance >= level {
-                if !trial.recalls(held.sequence) {
+                if !stands_back && !trial.recalls(held.sequence) {
                     continue;
                 }
                 trial.refund();
@@ -127,10 +128,8 @@ impl Blame {
             }
             held.clearance = Clearance::None;
             trial.park(held.sequence, index);
-            if let Some(probe) = trial
-                .is_stale(now)
-                .then(|| trial.begin_probe(now))
-                .flatten()
+            if (trial.is_stale(now) || (stands_back && trial.needs_probe()))
+                && let Some(probe) = trial.begin_probe(now)
             {
                 self.send_out_of_turn(probe, court);
             }
@@ -141,6 +140,31 @@ impl Blame {
             return false;
         }
         true
+    }
+
+    /// A doubtful message that was picked to try the target may find, at its link, that the probe comes first.
+    fn admit_out_of_turn(&mut self, index: u32, court: &mut Court<'_>) -> bool {
+        let (held, now) = (&mut court.held[index], court.pass.now.moment);
+        let Some(record) = held
+            .record
+            .as_ref()
+            .filter(|record| record.doubted_send.is_some())
+        else {
+            return true;
+        };
+        let (scope, trial) = (record.scope, self.trial(record.scope));
+        if trial.offer_probe(index, now) || held.strict_key.is_some() || !trial.stands_back(now) {
+            return true;
+        }
+        held.clearance = Clearance::None;
+        trial.doubt(held.sequence, index, now);
+        if trial.needs_probe()
+            && let Some(probe) = trial.begin_probe(now)
+        {
+            self.send_out_of_turn(probe, court);
+        }
+        self.advance(scope, court);
+        false
     }
 
     /// Takes a success as evidence. The delivery is about to leave.
@@ -349,9 +373,9 @@ impl Blame {
     /// Goes on with the round, if the refused delivery was its probe.
     fn end_probe(&mut self, index: u32, scope: Scope, court: &mut Court<'_>) {
         let trial = self.trials.get_mut(&scope).expect(MEMBER);
-        if trial.end_probe(index)
-            && let Some(other) = trial.try_others(court.pass.now.moment, &mut self.chance)
-        {
+        if !trial.end_probe(index) {
+            trial.note_other_refused();
+        } else if let Some(other) = trial.try_others(court.pass.now.moment, &mut self.chance) {
             self.send_out_of_turn(other, court);
         }
         self.advance(scope, court);

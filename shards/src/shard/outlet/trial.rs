@@ -54,6 +54,9 @@ pub(super) struct Trial {
     credits: Option<u32>,
     probe: Option<Probe>,
     skips_probe: bool,
+    /// Whether the others have stood back for a probe since their last try. Twice in a row, and poison that
+    /// takes its connection down would keep them out for good.
+    have_stood_back: bool,
     /// Whether the flow has stopped for one probe only.
     is_hesitating: bool,
     rounds: u32,
@@ -80,6 +83,7 @@ impl Trial {
             credits: None,
             probe: None,
             skips_probe: false,
+            have_stood_back: false,
             is_hesitating: false,
             rounds: 0,
             waits_from: (now, 0.0),
@@ -121,6 +125,28 @@ impl Trial {
     pub fn recalls(&self, sequence: u64) -> bool {
         self.is_hesitating
             || (self.parked.first_key_value()).is_some_and(|(first, _)| *first < sequence)
+    }
+
+    /// True if `index` is the probe, whose answer is then awaited from now: its link may have been down.
+    pub fn offer_probe(&mut self, index: u32, now: Moment) -> bool {
+        let probe = self.probe.as_mut().filter(|probe| probe.index == index);
+        probe
+            .map(|probe| probe.awaited_until = now + FRESH)
+            .is_some()
+    }
+
+    /// Whether a message that was let through must stand back, as the target may have recovered since it last
+    /// refused one. A probe is then under way, or [due](Self::needs_probe).
+    pub fn stands_back(&mut self, now: Moment) -> bool {
+        match self.probe {
+            Some(probe) => now < probe.awaited_until,
+            None if self.doubtful.is_empty() || now - self.last_refusal <= FRESH => false,
+            None => !std::mem::replace(&mut self.have_stood_back, true),
+        }
+    }
+
+    pub fn needs_probe(&self) -> bool {
+        self.probe.is_none()
     }
 
     /// Keeps a message until [`next_parked`](Self::next_parked) gives it.
@@ -175,7 +201,7 @@ impl Trial {
         is_earlier: impl Fn(u32) -> bool,
     ) -> (Vec<(u64, u32)>, bool) {
         self.accepted += 1;
-        self.is_hesitating = false;
+        (self.is_hesitating, self.have_stood_back) = (false, false);
         (
             self.streak,
             self.rounds,
@@ -208,6 +234,11 @@ impl Trial {
     /// True if `index` was the probe.
     pub fn end_probe(&mut self, index: u32) -> bool {
         self.probe.take_if(|probe| probe.index == index).is_some()
+    }
+
+    /// Notes the refusal of a message that was not the probe.
+    pub fn note_other_refused(&mut self) {
+        self.have_stood_back = false;
     }
 
     /// Whether the doubtful must be tried again before a success could speak against them.

@@ -265,3 +265,32 @@ fn poison_is_found_out_where_only_one_message_may_be_under_way() {
         );
     }
 }
+
+#[test]
+fn an_outage_that_ends_while_the_link_rests_keeps_the_order() {
+    for (count, probes) in [(20, 1), (20, 3), (300, 1), (300, 3)] {
+        let mut rig = Rig::bridge(Source::Drops, "");
+        rig.publish(count, 1);
+        let refused = |_| Outcome::Refused("no".into());
+        rig.serve("t", SECOND, refused);
+        // The link goes down with the refusal of a probe, before what follows that is sent.
+        for _ in 0..probes {
+            while rig
+                .wire_of("t")
+                .unanswered
+                .front()
+                .is_none_or(|(_, number)| *number != 0)
+            {
+                rig.serve("t", SECOND / 100, refused);
+            }
+            rig.answer_on("t", refused);
+        }
+        rig.wire_of("t").is_down = true;
+        rig.serve("t", SECOND / 2 * probes, refused);
+        rig.wire_of("t").is_down = false;
+        assert_eq!(
+            rig.serve("t", MINUTE, |_| Outcome::Accepted),
+            Vec::from_iter(0..count as u64)
+        );
+    }
+}

@@ -180,6 +180,10 @@ impl MqttLink {
             Phase::Connected => {
                 self.sorter.retained.disconnected(self.inbound.safe());
                 self.inbound.disconnected();
+                // RabbitMQ numbers its redeliveries anew.
+                if seen != Seen::Nothing && !self.sorter.may_be_rabbitmq() {
+                    self.inbound.expect_redeliveries();
+                }
                 (self.deletions, self.lull.0) = (DeletionSearch::default(), Moment::NEVER);
                 if self.outbound.has_progressed() {
                     self.dialer.progressed();

@@ -284,7 +284,7 @@ impl Link for MqttLink {
     }
 
     fn acknowledge(&mut self, receipt: Receipt) {
-        if self.phase == Phase::Connected {
+        if !matches!(self.phase, Phase::Closing(_) | Phase::Closed) {
             self.inbound.acknowledge(receipt, &mut self.output);
         }
     }

@@ -25,7 +25,7 @@ pub struct Sighting<'a> {
     pub dialect: Dialect,
     pub is_retained: bool,
     pub unix_ms: u64,
-    /// How many messages of this connection the engine was given before it.
+    /// How many messages the engine was given before it.
     pub position: u64,
 }
 
@@ -58,6 +58,10 @@ impl Sorter {
 
     pub fn connected(&mut self, may_be_rabbitmq: bool) {
         (self.copies, self.may_be_rabbitmq) = (Copies::default(), may_be_rabbitmq);
+    }
+
+    pub fn may_be_rabbitmq(&self) -> bool {
+        self.may_be_rabbitmq
     }
 
     /// Whether some receiver asks for this topic.

@@ -28,7 +28,7 @@ struct Held {
     retained: Option<u64>,
     /// That of the last message, where a broker does not say which it retains.
     latest: u64,
-    /// How many messages of this connection must be safe for these to hold.
+    /// How many messages must be safe for these to hold.
     safe_after: u64,
     /// Whether this connection has shown that it is still retained.
     is_confirmed: bool,
@@ -98,7 +98,7 @@ impl Retained {
         }
     }
 
-    /// Ends a connection, of whose messages the first `safe` are safe.
+    /// Ends a connection, when the first `safe` messages are safe.
     pub fn disconnected(&mut self, safe: u64) {
         self.doubt(|held| held.safe_after > safe);
         for held in self.topics.values_mut() {

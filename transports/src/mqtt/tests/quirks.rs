@@ -177,3 +177,42 @@ fn aws_is_offered_its_protocol_on_port_443_unless_another_is_named() {
         "mqtt"
     );
 }
+
+#[test]
+fn once_our_messages_end_connections_a_redelivery_waits_for_its_original() {
+    let mut rig = CONFIG.up();
+    let reconnect = |rig: &mut Rig| {
+        rig.offer_all(0..1);
+        rig.run();
+        rig.hang_up();
+        rig.connect(true, &[]);
+        rig.grant();
+    };
+    let resent = |packet_id, payload| {
+        let mut packet = publish("in/a", 1, packet_id, payload, None);
+        packet[0] |= 8;
+        packet
+    };
+    reconnect(&mut rig);
+    rig.feed(
+        &[
+            publish("in/a", 1, 1, b"one", None),
+            publish("in/a", 1, 2, b"two", None),
+        ]
+        .concat(),
+    );
+    reconnect(&mut rig);
+
+    rig.feed(&[resent(1, b"one"), resent(2, b"other")].concat());
+
+    assert_eq!((rig.arrivals.len(), rig.bytes()), (3, vec![]));
+    let acks = [0, 1, 2].map(|position| {
+        rig.link.acknowledge(rig.arrivals[position].receipt);
+        rig.run();
+        rig.bytes()
+    });
+    assert_eq!(
+        acks,
+        [ack(PUBACK, 1).to_vec(), vec![], ack(PUBACK, 2).to_vec()]
+    );
+}
