@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -42,9 +41,8 @@ pub enum Mode {
     Refuse,
 }
 
-/// Each connection that has lost a byte holds a copy of the inner pointer.
-#[derive(Clone, Default)]
-struct Gaps(Arc<Arc<()>>);
+/// Each connection that has lost a byte holds a receiver.
+type Gaps = watch::Sender<()>;
 
 /// Stands between one replica and one server, for as long as its runtime lives.
 pub struct Proxy {
@@ -95,7 +93,7 @@ impl Proxy {
 
     /// Whether traffic passes, on every connection.
     pub fn is_sound(&self) -> bool {
-        *self.mode.borrow() == Mode::Open && Arc::strong_count(&*self.gaps.0) == 1
+        *self.mode.borrow() == Mode::Open && self.gaps.receiver_count() == 0
     }
 
     /// Resets the open connections, wherever in a packet they are.
@@ -147,7 +145,7 @@ async fn copy(
         let now = *flowing.await.map_err(io::Error::other)?;
         let is_swallowed = ways.map(Mode::Swallow).contains(&now);
         if is_swallowed {
-            gap = Some(Arc::clone(&*gaps.0));
+            gap = Some(gaps.subscribe());
         }
         if length == 0 {
             // The other end learns of the close only once the network works again.

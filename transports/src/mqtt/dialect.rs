@@ -2,6 +2,10 @@
 
 use super::codec::Dialect;
 
+/// How often the best dialect is tried again before a guess is confirmed. A balancer with dead brokers behind it hangs
+/// up on every second or third connection.
+const INSISTENCE: u8 = 4;
+
 /// How a broker turned a CONNECT down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rebuff {
@@ -22,6 +26,8 @@ pub struct Negotiator {
     has_guessed: bool,
     /// The rung at which the last such round was let in.
     reached_by_guess: Option<usize>,
+    /// The further tries that the best dialect still gets in this round.
+    insistence: u8,
     is_settled: bool,
 }
 
@@ -33,6 +39,7 @@ impl Negotiator {
             rung: 0,
             has_guessed: false,
             reached_by_guess: None,
+            insistence: 0,
             is_settled: false,
         }
     }
@@ -50,16 +57,20 @@ impl Negotiator {
         self.rung > 0 && self.ladder[0] == Dialect::V5
     }
 
-    /// Notes a failed attempt. Returns whether another dialect is to be tried at once.
+    /// Notes a failed attempt. Returns whether the next is to follow at once.
     pub fn failed(&mut self, rebuff: Option<Rebuff>) -> bool {
         let steps_down = match rebuff {
             Some(Rebuff::Version) => true,
             _ if self.is_settled => return false,
+            Some(Rebuff::HangUp) if self.insistence > 0 => {
+                self.insistence -= 1;
+                return true;
+            }
             Some(Rebuff::HangUp) => true,
             Some(Rebuff::Refusal) => self.dialect() == Dialect::Bridge,
             None => false,
         };
-        self.is_settled = false;
+        (self.is_settled, self.insistence) = (false, 0);
         if steps_down && self.rung + 1 < self.ladder.len() {
             self.rung += 1;
             self.has_guessed |= rebuff != Some(Rebuff::Version);
@@ -75,7 +86,7 @@ impl Negotiator {
         let is_guess = std::mem::take(&mut self.has_guessed);
         self.is_settled = !is_guess || self.reached_by_guess.replace(self.rung) == Some(self.rung);
         if !self.is_settled {
-            self.rung = 0;
+            (self.rung, self.insistence) = (0, INSISTENCE);
         }
         self.is_settled
     }
@@ -104,6 +115,22 @@ mod tests {
         assert!(!search.accepted() && search.accepted());
         assert!(!search.failed(Some(Rebuff::HangUp)));
         assert_eq!(search.dialect(), Dialect::V5);
+    }
+
+    #[test]
+    fn a_balancer_with_dead_brokers_behind_it_costs_no_version() {
+        for brokers in 2..=5 {
+            let mut search = negotiator();
+            let mut lets_in = |connection: usize| {
+                if !connection.is_multiple_of(brokers) {
+                    search.failed(Some(Rebuff::HangUp));
+                    return false;
+                }
+                search.accepted()
+            };
+            assert!((1..100).any(&mut lets_in));
+            assert_eq!(search.dialect(), Dialect::V5, "{brokers} brokers");
+        }
     }
 
     #[test]

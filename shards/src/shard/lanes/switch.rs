@@ -145,7 +145,7 @@ impl Switch {
             0 => signs.is_worn.then_some(STUCK),
             _ if signs.is_worn => Some(WORN_WAIT),
             _ if has_active => None,
-            ..=LONE_MAX => Some(LONE_WAIT),
+            1..=LONE_MAX => Some(LONE_WAIT),
             _ => Some(CROWD_WAIT),
         };
         if queue_wait.is_some_and(|limit| clock.is_over(signs.silence, limit)) {

@@ -290,7 +290,7 @@ fn an_outage_that_ends_while_the_link_rests_keeps_the_order() {
         rig.wire_of("t").is_down = false;
         assert_eq!(
             rig.serve("t", MINUTE, |_| Outcome::Accepted),
-            Vec::from_iter(0..count as u64)
+            Vec::from_iter(0..count)
         );
     }
 }

@@ -17,6 +17,7 @@ const PUBACK: u8 = 0x40;
 const PUBREC: u8 = 0x50;
 const PUBREL: u8 = 0x62;
 const PUBCOMP: u8 = 0x70;
+const OLD_CONNACK: [u8; 4] = [0x20, 2, 0, 0];
 const SESSION_TAKEN_OVER: [u8; 4] = [0xe0, 2, 0x8e, 0];
 
 /// What the broker wants done with a connection.
@@ -137,6 +138,16 @@ impl Broker {
         now: Moment,
     ) -> Result<(), Violation> {
         let breach = |what: &str| Violation::Other(format!("the router broke MQTT: {what}"));
+        if frame.kind() == Kind::Connect && frame.protocol_level() != 5 {
+            // A real broker lets 3.1.1 in too. The router tries it after a hang-up, and must not stay.
+            self.actions
+                .push(Action::Send(connection, OLD_CONNACK[..].into()));
+            return Ok(());
+        }
+        if frame.kind() == Kind::Disconnect {
+            self.close(connection);
+            return Ok(());
+        }
         if frame.kind() == Kind::Connect {
             let Packet::Connect(connect, ..) = frame.decode() else {
                 unreachable!()
@@ -147,7 +158,7 @@ impl Broker {
         let client = self
             .clients
             .get(&connection)
-            .ok_or_else(|| breach("a packet came before CONNECT"))?;
+            .ok_or_else(|| breach("a packet came before a CONNECT of MQTT 5"))?;
         let session = self
             .sessions
             .get_mut(client)
@@ -241,7 +252,6 @@ impl Broker {
                 ));
             }
             Kind::PingReq => reply(&[0xd0, 0]),
-            Kind::Disconnect => self.close(connection),
             Kind::PubAck | Kind::PubRec | Kind::PubComp => {}
             kind => return Err(breach(&format!("it sent {kind:?}"))),
         }
