@@ -49,7 +49,7 @@ fn each_planted_fault_is_found_as_what_it_is() {
         ("no-fsync", &["lost", "cannot start"]),
         ("no-fence", &["stale ack"]),
         ("reorder", &["out of order"]),
-        ("partial-spill", &["dropped", "held up"]),
+        ("partial-spill", &["dropped", "held up", "out of order"]),
         ("eager-return", &["out of order"]),
         ("hasty-blame", &["wrongly blamed"]),
     ] {

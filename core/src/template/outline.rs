@@ -35,6 +35,16 @@ impl Template {
                     outline.0.push(Piece::Any);
                     break;
                 }
+                Some((Levels::Range(start, i32::MAX), _))
+                    if self.style != AddressStyle::Plain
+                        && may_end_before(start, &sources.0, separator) =>
+                {
+                    let skipped = usize::from(outline.0.pop().is_none());
+                    outline.0.push(Piece::Any);
+                    let tail = placeholder.tail.bytes().skip(skipped);
+                    outline.0.extend(tail.map(Piece::Byte));
+                    continue;
+                }
                 Some((_, None)) => return None,
                 _ if is_reshaped => outline.0.push(Piece::Any),
                 Some((_, Some(picked))) => outline.0.extend(picked),
@@ -51,6 +61,12 @@ impl Template {
         }
         Some(outline)
     }
+}
+
+/// Whether some of `sources` may have no more than `levels` levels.
+fn may_end_before(levels: i32, sources: &[Piece], separator: u8) -> bool {
+    let is_separator = |piece: &&Piece| **piece == Piece::Byte(separator);
+    (sources.iter().filter(is_separator).count() as i64) < levels.into()
 }
 
 fn pick(wanted: Levels, sources: &[Piece], separator: u8) -> Option<Vec<Piece>> {

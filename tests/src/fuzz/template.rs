@@ -46,18 +46,28 @@ fn check(input: &[u8]) -> bool {
     let Some(topic) = &lenient else {
         return false;
     };
-    assert_eq!(lenient, plain, "the rules of topics only refuse");
+    let reads_source = text.contains("source") || text.contains("mqtt.topic");
+    // Only a topic may take levels of the source that are empty or absent.
+    if plain.is_some() || !reads_source {
+        assert_eq!(lenient, plain, "the rules of topics only refuse");
+    }
     assert!((1..=65_535).contains(&topic.len()));
     assert!(!topic.contains(['+', '#', '\u{fdd0}', '\u{ffff}']));
     assert_printable(topic);
-    assert!(!topic.starts_with('$') || text.starts_with('$'));
-    let reads_source = text.contains("source") || text.contains("mqtt.topic");
+    assert!(
+        !topic.starts_with('$')
+            || text.starts_with('$')
+            || (reads_source && source.starts_with('$'))
+    );
     if !reads_source && !text.contains("{+") {
         assert!(topic.matches('/').count() <= text.matches('/').count());
     }
     let has_empty_level = |topic: &str| topic.split('/').any(str::is_empty);
     if strict.is_some() && has_empty_level(topic) {
-        assert!(reads_source && has_empty_level(source), "{topic:?}");
+        assert!(
+            has_empty_level(text) || (reads_source && has_empty_level(source)),
+            "{topic:?}"
+        );
     }
     true
 }

@@ -148,6 +148,10 @@ fn assert_is_mqtt(written: &[u8], mode: Mode) {
         if mode.is_v5 {
             rumqttc::v5::mqttbytes::v5::Packet::read(&mut bytes, None).unwrap();
         } else {
+            // rumqttc does not know the bridge mode, which is the top bit of a CONNECT's level.
+            if bytes[0] == 0x10 {
+                bytes[8] &= 0x7f;
+            }
             rumqttc::mqttbytes::v4::Packet::read(&mut bytes, usize::MAX).unwrap();
         }
     }
