@@ -3,8 +3,8 @@
 use std::process::{Command, Output};
 
 use serde_json::Value;
-use shardbridge_tests::mqtt::Mosquitto;
-use shardbridge_tests::{Scratch, free_port, shardbridge};
+use shardbridge_servers::mqtt::Mosquitto;
+use shardbridge_servers::{Scratch, free_port};
 
 const BRIEFLY: &str = "--warmup 0s --duration 300ms";
 const ECHO: &str = "--publish events/{key} --subscribe events/#";
@@ -59,7 +59,6 @@ routes:
         &format!("--publish events/{{key}} --header site=north {flags}"),
     );
     command.arg("-c").arg(scratch.write("bridge.yaml", config));
-    command.arg("--router").arg(shardbridge().get_program());
     command
 }
 
@@ -172,7 +171,7 @@ fn bad_flags_of_load_name_the_fix() {
 fn compare_judges_the_ratios_of_its_medians() {
     let mut command =
         bench("compare --peers mosquitto-bridge --repeats 1 --warmup 0s --duration 100ms");
-    let report = report(command.arg("--router").arg(shardbridge().get_program()));
+    let report = report(&mut command);
     let median = |load: usize, name: &str, figure: &str| {
         let cases = report["loads"][load]["contenders"].as_array().unwrap();
         let case = cases.iter().find(|case| case["name"] == name).unwrap();

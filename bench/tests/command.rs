@@ -148,7 +148,7 @@ fn a_router_that_exits_fails_the_run_and_its_log_is_shown() {
 #[test]
 fn a_backlog_size_out_of_range_is_bad_usage() {
     for sizes in ["0", "lots", "1MiB,1TiB"] {
-        let output = bench(&format!("backlog --sizes {sizes}"));
+        let output = bench(&format!("dev backlog --sizes {sizes}"));
         assert_eq!(output.status.code(), Some(2), "{sizes}");
         assert!(stderr(&output).contains("like 200MiB"), "{sizes}");
     }
@@ -176,22 +176,6 @@ fn values_out_of_range_are_bad_usage() {
     }
 }
 
-#[test]
-fn chaos_names_the_package_of_a_missing_server() {
-    let bench = env!("CARGO_BIN_EXE_shardbridge-bench");
-    let mut command = Command::new(bench);
-    command
-        .args(["chaos", "--router", bench])
-        .env("PATH", "/nonexistent");
-    let output = command.output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(
-        stderr(&output).contains("etcd-server, or let tests/run"),
-        "{}",
-        stderr(&output)
-    );
-}
-
 /// Judged by counts alone, with room for a buffer that grows late: the bound is a tenth of what one
 /// allocation per message would give. With one in flight, an allocation per turn fails it too.
 #[test]
@@ -202,7 +186,7 @@ fn one_shard_allocates_nothing_per_message() {
         ("epoll", 1, 500),
     ] {
         let output = bench(&format!(
-            "allocations --io {io} --window {window} --messages {messages} --repeats 1 --json"
+            "dev allocations --io {io} --window {window} --messages {messages} --repeats 1 --json"
         ));
         assert!(output.status.success(), "{}", stderr(&output));
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
@@ -218,9 +202,9 @@ fn one_shard_allocates_nothing_per_message() {
 #[test]
 fn a_flag_that_the_command_varies_itself_is_refused() {
     for (command, flag) in [
-        ("drivers --io epoll", "--io"),
-        ("scaling --shards 2", "--shards"),
-        ("allocations --shards 2", "--shards"),
+        ("dev drivers --io epoll", "--io"),
+        ("dev scaling --shards 2", "--shards"),
+        ("dev allocations --shards 2", "--shards"),
     ] {
         let output = bench(command);
         assert!(!output.status.success(), "{command}");

@@ -1,11 +1,11 @@
 //! The private parsers, as the fuzz targets reach them. No part of the API.
 
-use crate::envelope::{Envelope, Value};
-use crate::json::{self, Buffers, Document, Path};
-use crate::matching::selector::{Selector, Truth};
+use crate::message::json::{self, Buffers, Document, Path};
+use crate::message::{Envelope, Value};
 use crate::ports::AddressStyle;
 use crate::ports::pattern::Pattern;
-use crate::template::{Address, Template};
+use crate::routing::matching::selector::{Selector, Truth};
+use crate::routing::template::{Address, Template};
 
 /// Above the 128 levels that serde_json reads.
 const DEPTH_MAX: usize = 256;

@@ -2,39 +2,22 @@
 //!
 //! A test starts what it needs on free loopback ports and in scratch directories. Everything stops when its
 //! value is dropped, and a failing test prints the log of each process. Helpers panic instead of returning
-//! errors, as suits a test. The benchmark borrows the RabbitMQ helpers.
+//! errors, as suits a test. Mosquitto, RabbitMQ and the proxy come from `shardbridge-servers`.
 
-pub mod amqp10;
-mod browser;
-mod certificates;
-mod config;
-pub mod etcd;
 pub mod fuzz;
-pub mod http;
-pub mod mqtt;
 pub mod oracle;
-mod ports;
-mod process;
-mod proxy;
-pub mod rabbitmq;
-mod router;
-mod scratch;
-pub mod servicebus;
-mod small_disk;
-pub mod sqs;
-mod wait;
+mod support;
 
-pub use browser::Browser;
-pub use certificates::{Authority, Identity};
-pub use config::Config;
-pub use ports::free_port;
-pub use process::{Finished, Process};
-pub use proxy::{Direction, Flow, Proxy, Seen};
-pub use router::{Io, Router, shardbridge};
 pub use rustix::process::Signal;
-pub use scratch::Scratch;
-pub use small_disk::SmallDisk;
-pub use wait::{holds_for, wait_for, wait_until};
+pub use shardbridge_servers::{
+    Authority, Direction, Finished, Flow, Identity, Process, Proxy, Scratch, Seen, free_port,
+    holds_for, profile_directory, rabbitmq, wait, wait_for, wait_until,
+};
+pub use support::browser::Browser;
+pub use support::config::Config;
+pub use support::router::{Io, Router, shardbridge};
+pub use support::small_disk::SmallDisk;
+pub use support::{amqp10, etcd, http, mqtt, servicebus, sqs};
 
 /// Turns each `fn name(io: Io)` into the tests `name::uring` and `name::epoll`.
 #[macro_export]

@@ -28,29 +28,18 @@
 
 #[cfg_attr(not(feature = "http"), path = "admin/absent.rs")]
 mod admin;
-mod commands;
-mod config_file;
+mod base;
+mod cli;
 mod control;
-mod coordination;
-mod cpus;
-mod data_dir;
-mod failure;
-mod hdr_log;
-mod heap;
-mod latency;
+mod daemon;
 mod library;
-mod logging;
-mod notify;
-mod reload;
-mod router;
-mod signals;
-mod status;
-mod text;
+mod observe;
+mod runtime;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-pub use shardbridge_core::envelope::{Envelope, Property, Value};
+pub use shardbridge_core::message::{Envelope, Property, Value};
 pub use shardbridge_core::routing::extension::{
     Inspection, InvalidJsonPath, JsonPath, Processed, Processor,
 };
@@ -58,17 +47,17 @@ pub use shardbridge_transports::embedded::{
     Endpoint, Inlet, OpenError, Pending, SendError, Sink, Stopped, Transport,
 };
 
+pub use crate::daemon::router::Totals;
 pub use crate::library::{Builder, Config, Entry, Error, Route, Router};
-pub use crate::router::Totals;
 
 /// Runs the `shardbridge` command with the arguments of this process.
 ///
 /// The status is 0 for success, 1 for a failure and 2 for bad usage or a bad config.
 pub fn main() -> ExitCode {
-    let status = match commands::Arguments::parse().execute() {
+    let status = match cli::Arguments::parse().execute() {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => failure::report(&error),
+        Err(error) => base::failure::report(&error),
     };
-    logging::flush();
+    base::logging::flush();
     status
 }

@@ -6,7 +6,7 @@ pub mod amqp091;
 pub mod amqp10;
 #[cfg(all(test, feature = "amqp10", feature = "sqs"))]
 mod bridging_tests;
-mod carrier;
+mod common;
 #[cfg(feature = "edge")]
 mod edge;
 pub mod embedded;
@@ -16,11 +16,8 @@ mod etcd;
 pub mod http;
 pub mod mqtt;
 mod net;
-mod poison;
-mod scratch;
 #[cfg(feature = "servicebus")]
 pub mod servicebus;
-mod site;
 #[cfg(feature = "sqs")]
 pub mod sqs;
 pub mod stdio;

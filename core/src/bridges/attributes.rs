@@ -1,6 +1,6 @@
 //! The words of a line of the bridges file, or of a command.
 
-use crate::matching::excerpt;
+use crate::message::excerpt;
 
 /// `create`, `queue=ORDERS` or `selector="qty > 3"`.
 #[derive(Clone, Debug, PartialEq, Eq)]

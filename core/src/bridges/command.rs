@@ -1,8 +1,8 @@
 //! The commands of the admin shell, and their parser.
 
 use super::{Bridge, Destination, Kind, Word, words};
-use crate::config::closest;
-use crate::matching::excerpt;
+use crate::message::excerpt;
+use crate::syntax::closest;
 
 const VERBS: [&str; 7] = ["create", "delete", "show", "commit", "help", "exit", "quit"];
 const CREATE: &str =

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::{Bridge, Destination, Kind, Word, words};
-use crate::config::FILE_BYTES_MAX;
-use crate::matching::excerpt;
+use crate::message::excerpt;
+use crate::syntax::FILE_BYTES_MAX;
 
 const BOM: &str = "\u{feff}";
 /// Nobody reads more.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::matching::excerpt;
+use crate::message::excerpt;
 
 const NAME_CHARACTERS_MAX: usize = 249;
 

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{Bridge, Command, CommandError};
-use crate::matching::excerpt;
+use crate::message::excerpt;
 
 /// The longest line of a script: room for the longest selector, with every character doubled.
 pub const LINE_BYTES_MAX: usize = 256 << 10;

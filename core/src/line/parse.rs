@@ -2,11 +2,9 @@
 
 use super::members::{Member, for_each_member};
 use super::{expiry, value};
-use crate::config::closest;
-use crate::envelope::{Envelope, Property, PropertyType, Value};
-use crate::json::without_bom;
-use crate::matching::excerpt;
-use crate::plan::Limits;
+use crate::message::json::without_bom;
+use crate::message::{Envelope, Limits, Property, PropertyType, Value, excerpt};
+use crate::syntax::closest;
 
 /// What holds a message: its name in errors, and its keys.
 struct Form {

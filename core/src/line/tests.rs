@@ -1,5 +1,5 @@
 use super::*;
-use crate::envelope::{Envelope, Property, Value};
+use crate::message::{Envelope, Property, Value};
 
 /// Writes `envelope`, and checks that the line is JSON to others and the same message to us.
 fn round_trip(envelope: &Envelope) -> String {

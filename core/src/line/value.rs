@@ -7,8 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::value::RawValue;
 
 use super::members::{Text, for_each_member};
-use crate::envelope::Value;
-use crate::json::{Buffers, Document, write_string};
+use crate::message::Value;
+use crate::message::json::{Buffers, Document, write_string};
 
 const BYTES_TAG: &str = "$base64";
 /// NaN and the infinities.

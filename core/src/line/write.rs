@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::value;
-use crate::envelope::{Envelope, Property};
-use crate::json::write_string;
+use crate::message::json::write_string;
+use crate::message::{Envelope, Property};
 
 /// The properties that have a key of their own.
 const TOP_LEVEL: [Property; 2] = [Property::Id, Property::Subject];

@@ -1,20 +1,16 @@
 //! A compiled config: everything checked, parsed and resolved, ready for the engine.
 
-mod http;
-mod lease;
-mod policy;
-mod settings;
+pub mod cases;
+mod departed;
 
-pub use http::{ApiKey, HttpSettings, TlsFiles};
-pub use lease::{ClusterSettings, LeaseStore};
-pub use policy::{DeliveryMode, Disposal, Ordering, Policy};
-pub use settings::{Limits, LogFormat, Settings, StoreLocation};
+pub use departed::DepartedBridges;
 
 use std::sync::Arc;
 
+use self::cases::Case;
 use crate::bridges::{Bridge, BridgesFile};
-use crate::cases::Case;
 use crate::ports::LinkPlan;
+use crate::ports::settings::Settings;
 use crate::routing::Route;
 
 /// A compiled config.
@@ -42,7 +38,7 @@ pub struct BridgesPlan {
     /// The deleted bridges that still route what their sources hold.
     pub retiring: Vec<Bridge>,
     /// For the backlogs of those that were deleted before this run.
-    pub departed: Arc<crate::config::DepartedBridges>,
+    pub departed: Arc<self::DepartedBridges>,
 }
 
 /// A transport's plan for a link, with what the config says of it besides.

@@ -3,15 +3,11 @@
 use serde_json::Value;
 
 use crate::bridges::{Destination, Kind};
-use crate::config::{Key, Section};
+use crate::syntax::{Key, Section};
 
 /// The annotation by which a receiver says which source, as `topic:NAME`, a copy is for. Without it
 /// a message is for every source that its address fits.
 pub const SOURCE_ANNOTATION: &str = "bridge.source";
-
-/// The key under which a [`Bridging`] tells its own transport what no option says. It passes the
-/// check of keys wherever it stands, and is in no schema.
-pub const COMPILED_KEY: &str = "\0bridges";
 
 /// The id of a side's sender, and of its receiver if one reads all of its sources.
 pub fn shared_id(kind: Kind) -> String {

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::Section;
+use crate::syntax::Section;
 
 /// A way into the shared store, for one thread. It blocks, so it is not for a shard or async code.
 pub trait ClusterStore: Send {

@@ -6,8 +6,7 @@ use smallvec::SmallVec;
 
 use super::bridging::Retirement;
 use super::{Connector, Io, ScratchRange, Sender};
-use crate::envelope::Envelope;
-use crate::reason::Reason;
+use crate::message::{Envelope, Reason};
 use crate::time::{Moment, Now};
 
 /// The header in which direct sends from an exclusive session carry their fencing token.

@@ -10,6 +10,7 @@ pub mod ledger;
 mod link;
 pub(crate) mod pattern;
 pub mod places;
+pub mod settings;
 mod transport;
 
 pub use io::{Dial, Io, ScratchFile, ScratchRange, SocketId};

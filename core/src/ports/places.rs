@@ -35,7 +35,7 @@ impl Site {
 pub struct Reads {
     /// Its broker.
     pub site: Site,
-    /// The scope of its messages, unless each has [its own](crate::envelope::Draft::source_scope).
+    /// The scope of its messages, unless each has [its own](crate::message::envelope::Draft::source_scope).
     pub scope: Option<String>,
     /// The address that its messages were sent to, in lower case if the broker ignores case, where
     /// that is not their source.

@@ -9,8 +9,9 @@ use super::Link;
 use super::bridging::Bridging;
 use super::ledger::{Holdings, Ledger};
 use super::places::{Reads, Writes};
-use crate::config::{Key, Section};
-use crate::plan::{Limits, Settings};
+use super::settings::Settings;
+use crate::message::Limits;
+use crate::syntax::{Key, Section};
 
 /// A protocol that receivers and senders can name.
 pub trait Transport: Send + Sync {

@@ -1,8 +1,6 @@
 //! What a route does to a message before it looks at the content.
 
-use crate::envelope::Envelope;
-use crate::plan::Limits;
-use crate::reason::{Reason, ReasonCode};
+use crate::message::{Envelope, Limits, Reason, ReasonCode};
 
 const RESERVED_PREFIX: &[u8] = b"x-bridge.";
 

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use super::Address;
-use crate::config::{Key, Section, Shape};
-use crate::envelope::Envelope;
-use crate::json::Document;
-use crate::matching::excerpt;
+use super::template::Template;
+use crate::message::json::Document;
+use crate::message::{Envelope, Reason, ReasonCode, excerpt};
 use crate::ports::{Sender, SenderPlan};
-use crate::reason::{Reason, ReasonCode};
-use crate::template::Template;
+use crate::syntax::{Key, Section, Shape};
 
 /// An entry of `bindings`.
 pub struct Binding {

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::envelope::{Envelope, Value};
-use crate::json::{Document, Path};
+use crate::message::json::{Document, Path};
+use crate::message::{Envelope, Value};
 use crate::ports::{Transport, cluster};
 
 /// Everything that a config can name besides the built-in resolvers and processors.

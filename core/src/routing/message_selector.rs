@@ -1,7 +1,7 @@
 //! A JMS selector outside a config.
 
-use crate::envelope::Envelope;
-use crate::matching::selector::{Selector, Truth};
+use super::matching::selector::{Selector, Truth};
+use crate::message::Envelope;
 
 /// A compiled selector, for which text serves as the number or boolean that it spells.
 pub struct MessageSelector(Selector);

@@ -8,19 +8,24 @@ mod binding;
 pub mod extension;
 mod fixed_addresses;
 pub(crate) mod loops;
+pub(crate) mod matching;
 mod message_selector;
+mod policy;
+pub(crate) mod processor;
 mod read;
 mod resolver;
 mod route;
 mod shard_key;
+pub(crate) mod template;
 #[cfg(test)]
 mod tests;
 mod trace;
 
-pub use crate::processor::Chain;
-pub use crate::template::Address;
+pub use self::processor::Chain;
+pub use self::template::Address;
 pub use binding::Binding;
 pub use message_selector::MessageSelector;
+pub use policy::{DeliveryMode, Disposal, Ordering, POLICY_KEYS, Policy};
 pub use read::RouteContext;
 pub(crate) use resolver::SourceBridges;
 pub use route::{Dispatch, Route, Verdict, Workspace};

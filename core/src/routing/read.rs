@@ -7,10 +7,10 @@ use super::fixed_addresses::FixedAddresses;
 use super::loops::Guard;
 use super::resolver::Resolver;
 use super::shard_key::ShardKey;
-use super::{Binding, Chain, Route};
-use crate::config::{Key, POLICY_KEYS, Section, Shape};
-use crate::plan::{DeliveryMode, Limits, Ordering, Policy};
+use super::{Binding, Chain, DeliveryMode, Ordering, Policy, Route, POLICY_KEYS};
+use crate::message::Limits;
 use crate::ports::ReceiverPlan;
+use crate::syntax::{Key, Section, Shape};
 
 /// What a route refers to, already read.
 pub struct RouteContext<'a> {

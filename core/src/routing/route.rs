@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use super::fixed_addresses::FixedAddresses;
 use super::loops::{Guard, Marker, Mode};
+use super::processor::{self, Work};
 use super::resolver::{Resolver, Scratch, SourceBridges};
 use super::shard_key::ShardKey;
-use super::{Address, Binding, Chain, Trace, admission};
-use crate::envelope::Envelope;
-use crate::json::{self, Document, Flaw};
-use crate::matching::excerpt;
-use crate::plan::{DeliveryMode, Disposal, Limits, Ordering, Policy};
-use crate::processor::{self, Work};
-use crate::reason::{Reason, ReasonCode};
+use super::{Address, Binding, Chain, DeliveryMode, Disposal, Ordering, Policy, Trace, admission};
+use crate::message::json::{self, Document, Flaw};
+use crate::message::{Envelope, Limits, Reason, ReasonCode, excerpt};
 
 /// A compiled entry of `routes`.
 pub struct Route {
@@ -388,7 +385,7 @@ impl Route {
             let target = || &self.bindings[*binding as usize];
             let rendered = match self.fixed_addresses.get(*binding) {
                 Some(fixed) => {
-                    crate::template::Writer::new(address).append(fixed);
+                    super::template::Writer::new(address).append(fixed);
                     Ok(())
                 }
                 None => target().render(envelope, json, self.level_separator, address),

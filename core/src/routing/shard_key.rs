@@ -3,11 +3,11 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::admission::is_stripped;
-use crate::config::Section;
-use crate::envelope::{Envelope, Property, Value};
-use crate::json::Document;
-use crate::matching::{Digits, Field, text_of};
+use super::matching::{Digits, Field, text_of};
+use crate::message::json::Document;
+use crate::message::{Envelope, Property, Value};
 use crate::ports::ReceiverPlan;
+use crate::syntax::Section;
 
 pub(super) enum ShardKey {
     None,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-pub use crate::matching::Check;
+pub use super::matching::Check;
 
 /// The steps that one message went through, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

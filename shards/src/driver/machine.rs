@@ -1,9 +1,7 @@
 //! The real machine behind [`Io`]: clocks, TCP sockets and scratch files.
 
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::TcpStream;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -15,7 +13,7 @@ use shardbridge_core::time::{Moment, Now};
 use slab::Slab;
 
 use super::Reactor;
-use crate::doorbell::Doorbell;
+use crate::shard::mail::doorbell::Doorbell;
 
 /// What a turn reads of one socket, for each shard that shares the work. A turn that took a source's whole
 /// window would leave its peers idle while it works, and would then wait for them.
@@ -189,20 +187,8 @@ impl Io for Machine<'_> {
     }
 
     fn scratch_file(&mut self) -> io::Result<Arc<dyn ScratchFile>> {
-        Ok(Arc::new(Scratch(tempfile::tempfile_in(
+        Ok(Arc::new(tempfile::tempfile_in(
             &self.surroundings.scratch_dir,
-        )?)))
-    }
-}
-
-struct Scratch(File);
-
-impl ScratchFile for Scratch {
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, offset)
-    }
-
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(buffer, offset)
+        )?))
     }
 }

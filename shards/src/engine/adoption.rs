@@ -6,13 +6,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use shardbridge_core::plan::{Plan, StoreLocation};
+use shardbridge_core::plan::Plan;
+use shardbridge_core::ports::settings::StoreLocation;
 
-use crate::quota::Quotas;
 use crate::shard::{FoundBacklog, OutboxSetup};
 use crate::store::StoreError;
 use crate::store::outbox::{OutboxFile, Outboxes, SegmentBuilder};
 use crate::topology::Topology;
+use crate::topology::quota::Quotas;
 
 /// The share of `memory_budget` that drains may hold.
 const DRAIN_BUDGET_DIVISOR: usize = 4;
@@ -31,11 +32,11 @@ pub(crate) fn deal(
     for file in outboxes.current.iter().chain(&outboxes.adopted) {
         for backlog in file.backlogs() {
             let slot = topology.intern_binding(&backlog.binding);
-            if topology.bindings[slot as usize].targets.is_empty() {
+            if topology.bindings[slot].legs.is_empty() {
                 topology.reopen_siding(&backlog.binding);
             }
             if let Some(bridges) = &plan.bridges
-                && topology.bindings[slot as usize].targets.is_empty()
+                && topology.bindings[slot].legs.is_empty()
                 && let Some(binding) = bridges.departed.binding(&backlog.binding)
             {
                 topology.place_departed(&bridges.departed.route, binding);
@@ -100,10 +101,10 @@ pub(crate) fn deal(
     });
     let shards = shards.collect();
 
-    for (index, binding) in topology.bindings.iter().enumerate() {
-        match quotas.usage(index as u32) {
+    for (index, binding) in topology.bindings.iter_enumerated() {
+        match quotas.usage(index) {
             (0, _) => {}
-            (messages, _) if binding.targets.is_empty() => tracing::warn!(
+            (messages, _) if binding.legs.is_empty() => tracing::warn!(
                 binding = ?binding.id,
                 messages,
                 "the outbox keeps a backlog for a binding that no route uses; restore the binding to deliver it"

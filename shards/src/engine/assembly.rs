@@ -9,20 +9,19 @@ use shardbridge_core::ports::LinkSetup;
 use shardbridge_core::ports::ledger::Ledger;
 
 use super::{EngineError, adoption};
-use crate::control::{Command, Event, Milestones};
-use crate::doorbell::Doorbell;
-
-use crate::handoff::Handoff;
-use crate::quota::Quotas;
-use crate::shard::ShardParts;
+use crate::shard::ShardSetup;
+use crate::shard::mail::control::{Command, Event, Milestones};
+use crate::shard::mail::doorbell::Doorbell;
+use crate::shard::mail::handoff::Handoff;
+use crate::shard::mail::writer::Stores;
 use crate::store::DeadLetters;
 use crate::store::outbox::Outboxes;
 use crate::topology::Topology;
-use crate::writer::Stores;
+use crate::topology::quota::Quotas;
 
 /// One shard and the stores of its writer.
 pub(crate) struct Kit {
-    pub parts: ShardParts,
+    pub parts: ShardSetup,
     pub stores: Stores,
 }
 
@@ -94,7 +93,7 @@ pub(crate) fn assemble(
         };
         let (topology, milestones) = (topology.clone(), milestones.clone());
         let kit = Kit {
-            parts: ShardParts {
+            parts: ShardSetup {
                 topology,
                 handoff,
                 commands,

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use shardbridge_core::plan::DeliveryMode;
+use shardbridge_core::routing::DeliveryMode;
 use shardbridge_core::time::Moment;
 
 use super::{EngineHandle, lock};
-use crate::fence::Fence;
-use crate::metrics::{Detail, ShardSnapshot};
+use crate::observe::metrics::{Detail, ShardSnapshot};
+use crate::topology::fence::Fence;
 
 const SURVEY_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use shardbridge_core::plan::Plan;
 
-use crate::ledger::{LedgerError, Ledgers};
+use crate::store::book::LedgerError;
+use crate::subscriptions::Ledgers;
 use crate::topology::PlacedLink;
 
 /// Makes the links of `plan` last that did so `earlier` in this process, or are in the ledger.

@@ -18,26 +18,28 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
-use shardbridge_core::plan::{LeaseStore, Plan};
+use shardbridge_core::plan::Plan;
+use shardbridge_core::ports::settings::LeaseStore;
 use shardbridge_core::time::Moment;
 
 use self::assembly::{Assembly, Kit, Remote, assemble};
-use self::changeover::{Changeover, LinkChange, Transition};
+use self::changeover::Changeover;
 use self::shutdown::Shutdown;
 use self::thread::{Launch, PanicAlarm};
-use crate::control::{Command, Event, Milestones, Redrive, Redriven};
 use crate::driver::{Clock, Driver, Surroundings};
-use crate::fence::Fence;
-use crate::ledger::{LedgerError, Ledgers};
-use crate::metrics::{ShardSnapshot, Snapshot};
-use crate::quota::Quotas;
+use crate::observe::metrics::{ShardSnapshot, Snapshot};
+use crate::shard::mail::control::{Command, Event, Milestones, Redrive, Redriven};
+use crate::shard::mail::writer::WriterThread;
+use crate::store::book::LedgerError;
 use crate::store::outbox::Outboxes;
 use crate::store::{DeadLetters, MemoryDisk, StoreError};
-use crate::topology::Topology;
-use crate::writer::WriterThread;
+use crate::subscriptions::Ledgers;
+use crate::topology::fence::Fence;
+use crate::topology::quota::Quotas;
+use crate::topology::{LinkChange, Topology, Transition};
 
 /// The most shards. Every pair of them has a lane.
-pub const SHARDS_MAX: usize = shardbridge_core::plan::Settings::SHARDS_MAX;
+pub const SHARDS_MAX: usize = shardbridge_core::ports::settings::Settings::SHARDS_MAX;
 
 const RELOAD_POLL: Duration = Duration::from_millis(2);
 
@@ -189,8 +191,13 @@ impl EngineHandle {
     fn transition_to(&self, plan: &Plan) -> Result<Arc<Transition>, EngineError> {
         let old = lock(&self.current).clone();
         let mut plan = plan.clone();
-        lasting::keep_sessions(&mut plan, &old.topology.links, &self.ledger)?;
-        Transition::new(&old.topology, &old.quotas, &plan).map(Arc::new)
+        lasting::keep_sessions(&mut plan, &old.topology.links.raw, &self.ledger)?;
+        let transition =
+            Transition::new(&old.topology, &old.quotas, &plan).map_err(EngineError::Unplanned)?;
+        match transition.needs_restart() {
+            Some(link) => Err(EngineError::NeedsRestart(link.into())),
+            None => Ok(Arc::new(transition)),
+        }
     }
 
     /// Notes that every shard has made `transition`.

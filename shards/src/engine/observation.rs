@@ -8,9 +8,9 @@ use shardbridge_core::routing::MessageSelector;
 
 use super::assembly::Remote;
 use super::{EngineHandle, lock};
-use crate::control::Command;
-use crate::metrics::{Detail, OutboxUsage, ShardSnapshot, Snapshot};
-use crate::tap::Tap;
+use crate::observe::metrics::{Detail, OutboxUsage, ShardSnapshot, Snapshot};
+use crate::observe::tap::Tap;
+use crate::shard::mail::control::Command;
 
 /// How long a stop waits for the shards to say how they fare.
 const SURVEY_PATIENCE: Duration = Duration::from_millis(200);
@@ -30,14 +30,14 @@ impl EngineHandle {
     pub fn outbox_usage(&self) -> Vec<OutboxUsage> {
         let current = lock(&self.current).clone();
         let (bindings, mut totals) = (&current.topology.bindings, BTreeMap::new());
-        for (index, binding) in (0..).zip(bindings) {
+        for (index, binding) in bindings.iter_enumerated() {
             if let (messages @ 1.., bytes) = current.quotas.usage(index) {
-                let shown = binding.main_line.unwrap_or(index) as usize;
+                let shown = binding.main_line.unwrap_or(index);
                 let total = totals.entry(shown).or_insert_with(|| OutboxUsage {
                     binding: bindings[shown].id.to_string(),
                     messages: 0,
                     bytes: 0,
-                    is_orphaned: binding.targets.is_empty(),
+                    is_orphaned: binding.legs.is_empty(),
                 });
                 (total.messages, total.bytes) = (total.messages + messages, total.bytes + bytes);
             }
@@ -65,14 +65,11 @@ impl EngineHandle {
         selector: Option<MessageSelector>,
         per_second: u32,
     ) -> Option<Tap> {
-        let (tap, probe) = Tap::new(
-            lock(&self.current).topology.route_named(route)?,
-            selector,
-            per_second,
-        );
+        let route = lock(&self.current).topology.route_named(route)?;
+        let (tap, probe) = Tap::new(selector, per_second);
         self.remotes
             .iter()
-            .for_each(|remote| remote.tell(Command::Tap(probe.clone())));
+            .for_each(|remote| remote.tell(Command::Tap(route, probe.clone())));
         Some(tap)
     }
 

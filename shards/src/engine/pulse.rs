@@ -6,7 +6,7 @@ use crossbeam_channel::{Receiver, TryRecvError};
 
 use super::EngineHandle;
 use super::assembly::Remote;
-use crate::control::Command;
+use crate::shard::mail::control::Command;
 
 /// Pings the shards. It never waits for one, and keeps no store open.
 pub struct Pulse {

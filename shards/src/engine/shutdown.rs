@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender, TryRecvError};
 use shardbridge_core::time::Moment;
 
 use super::EngineHandle;
-use crate::control::Command;
+use crate::shard::mail::control::Command;
 
 /// The most of a shutdown's time that is kept for closing connections.
 const CLOSE_GRACE_MAX: Duration = Duration::from_secs(2);

@@ -10,16 +10,17 @@ use shardbridge_core::plan::Plan;
 use shardbridge_core::ports::Io;
 use shardbridge_core::time::Moment;
 
-use super::changeover::{Changeover, Transition};
+use super::changeover::Changeover;
 use super::shutdown::Shutdown;
 use super::{EngineError, EngineHandle, Stopped, Unstarted, lock};
-use crate::control::{Command, Event};
-use crate::ledger::{Attendant, Ledgers};
-use crate::metrics::{Detail, Snapshot};
+use crate::observe::metrics::{Detail, Snapshot};
 use crate::shard::Shard;
+use crate::shard::mail::control::{Command, Event};
+use crate::shard::mail::writer::{Reply, Stores, Task, Writer};
 use crate::store::outbox::Outboxes;
 use crate::store::{DeadLetters, Disk};
-use crate::writer::{Reply, Stores, Task, Writer};
+use crate::subscriptions::{Attendant, Ledgers};
+use crate::topology::Transition;
 
 /// Where the stores of a [`SteppedEngine`] are.
 pub struct Disks {
@@ -120,6 +121,11 @@ impl SteppedEngine {
         let progress = (!station.is_finished).then(|| station.shard.turn(io))?;
         station.is_finished = progress.is_finished;
         (!progress.is_finished).then_some(progress.deadline)
+    }
+
+    /// Panics if the parts of `shard` contradict each other.
+    pub fn check_invariants(&self, shard: usize) {
+        self.stations[shard].shard.check_invariants();
     }
 
     /// Whether the writer of `shard` has a task.

@@ -7,15 +7,15 @@ use crossbeam_channel::{Receiver, Sender};
 use rustix::thread::CpuSet;
 
 use super::EngineError;
-use crate::control::{Event, Milestones};
 use crate::driver::{Driver, Executor, Surroundings};
-use crate::metrics::{Detail, ShardSnapshot};
-use crate::shard::{Shard, ShardParts};
-use crate::writer::WriterThread;
+use crate::observe::metrics::{Detail, ShardSnapshot};
+use crate::shard::mail::control::{Event, Milestones};
+use crate::shard::mail::writer::WriterThread;
+use crate::shard::{Shard, ShardSetup};
 
 /// All that one shard's thread needs.
 pub(super) struct Launch {
-    pub parts: ShardParts,
+    pub parts: ShardSetup,
     pub writer: WriterThread,
     pub surroundings: Surroundings,
     pub cpu: Option<usize>,

@@ -6,15 +6,17 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-pub(super) struct Arena<T> {
-    places: Vec<Option<T>>,
-    free: VecDeque<u32>,
+use typed_index_collections::TiVec;
+
+pub(super) struct Arena<I, T> {
+    places: TiVec<I, Option<T>>,
+    free: VecDeque<I>,
 }
 
-impl<T> Arena<T> {
+impl<I: Copy + From<usize> + Into<usize>, T> Arena<I, T> {
     pub fn new() -> Self {
         Self {
-            places: Vec::new(),
+            places: TiVec::new(),
             free: VecDeque::new(),
         }
     }
@@ -26,43 +28,40 @@ impl<T> Arena<T> {
 
     /// Takes a closure, so that a large value is built in its place rather than copied there.
     #[inline(always)]
-    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> u32 {
+    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> I {
         let index = self.free.pop_front().unwrap_or_else(|| self.grow());
-        self.places[index as usize].get_or_insert_with(make);
+        self.places[index].get_or_insert_with(make);
         index
     }
 
     #[cold]
-    fn grow(&mut self) -> u32 {
-        self.places.push(None);
-        self.places.len() as u32 - 1
+    fn grow(&mut self) -> I {
+        self.places.push_and_get_key(None)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        self.places.get_mut(index as usize)?.as_mut()
+    pub fn get_mut(&mut self, index: I) -> Option<&mut T> {
+        self.places.get_mut(index)?.as_mut()
     }
 
     #[inline(always)]
-    pub fn remove(&mut self, index: u32) -> T {
-        let value = self.places[index as usize].take().expect(VACANT);
+    pub fn remove(&mut self, index: I) -> T {
+        let value = self.places[index].take().expect(VACANT);
         self.free.push_back(index);
         value
     }
 
     /// As [`remove`](Self::remove), without moving the value.
     #[inline(always)]
-    pub fn discard(&mut self, index: u32) {
-        let place = &mut self.places[index as usize];
+    pub fn discard(&mut self, index: I) {
+        let place = &mut self.places[index];
         assert!(place.is_some(), "{VACANT}");
         *place = None;
         self.free.push_back(index);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        (0..)
-            .zip(&self.places)
-            .filter_map(|(index, place)| Some((index, place.as_ref()?)))
+    pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
+        (self.places.iter_enumerated()).filter_map(|(index, place)| Some((index, place.as_ref()?)))
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
@@ -71,24 +70,24 @@ impl<T> Arena<T> {
 
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
         self.free.clear();
-        self.places.drain(..).flatten()
+        self.places.raw.drain(..).flatten()
     }
 }
 
 const VACANT: &str = "an index is used only while its place is taken";
 
-impl<T> Index<u32> for Arena<T> {
+impl<I: Copy + From<usize> + Into<usize>, T> Index<I> for Arena<I, T> {
     type Output = T;
 
     #[inline]
-    fn index(&self, index: u32) -> &T {
-        self.places[index as usize].as_ref().expect(VACANT)
+    fn index(&self, index: I) -> &T {
+        self.places[index].as_ref().expect(VACANT)
     }
 }
 
-impl<T> IndexMut<u32> for Arena<T> {
+impl<I: Copy + From<usize> + Into<usize>, T> IndexMut<I> for Arena<I, T> {
     #[inline]
-    fn index_mut(&mut self, index: u32) -> &mut T {
+    fn index_mut(&mut self, index: I) -> &mut T {
         self.get_mut(index).expect(VACANT)
     }
 }
@@ -99,7 +98,7 @@ mod tests {
 
     #[test]
     fn places_are_reused_in_the_order_of_their_release() {
-        let mut arena = Arena::new();
+        let mut arena = Arena::<usize, _>::new();
         assert_eq!(
             ['a', 'b', 'c'].map(|value| arena.insert_with(|| value)),
             [0, 1, 2]

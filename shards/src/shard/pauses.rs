@@ -1,37 +1,37 @@
 //! Paused routes. Where leaving a route's messages at their source would harm, they go to the outbox and rest there.
 
-use shardbridge_core::plan::DeliveryMode;
+use shardbridge_core::routing::DeliveryMode;
+use typed_index_collections::TiVec;
 
-use crate::topology::{Spill, Topology};
+use crate::topology::{BindingIndex, RouteIndex, Spill, Topology};
 
 #[derive(Default)]
 pub(super) struct Pauses {
-    /// By route.
-    paused: Vec<bool>,
-    /// By route: whether it takes no messages.
-    closed: Vec<bool>,
-    /// By binding: whether all of its routes are paused. Until then a paused one takes its siding.
-    resting: Vec<bool>,
+    paused: TiVec<RouteIndex, bool>,
+    /// Whether a route takes no messages.
+    closed: TiVec<RouteIndex, bool>,
+    /// Whether all routes of a binding are paused. Until then a paused one takes its siding.
+    resting: TiVec<BindingIndex, bool>,
 }
 
 impl Pauses {
     #[inline]
-    pub fn is_paused(&self, route: u32) -> bool {
-        self.paused[route as usize]
+    pub fn is_paused(&self, route: RouteIndex) -> bool {
+        self.paused[route]
     }
 
     #[inline]
-    pub fn is_closed(&self, route: u32) -> bool {
-        self.closed[route as usize]
+    pub fn is_closed(&self, route: RouteIndex) -> bool {
+        self.closed[route]
     }
 
     #[inline]
-    pub fn is_resting(&self, binding: u32) -> bool {
-        self.resting[binding as usize]
+    pub fn is_resting(&self, binding: BindingIndex) -> bool {
+        self.resting[binding]
     }
 
-    pub fn set(&mut self, route: u32, is_paused: bool, topology: &Topology) {
-        self.paused[route as usize] = is_paused;
+    pub fn set(&mut self, route: RouteIndex, is_paused: bool, topology: &Topology) {
+        self.paused[route] = is_paused;
         self.adopt(topology);
     }
 
@@ -41,20 +41,20 @@ impl Pauses {
         for (is_paused, placed) in self.paused.iter_mut().zip(&topology.routes) {
             *is_paused &= placed.is_live;
         }
-        let is_paused = |route: u32| self.paused[route as usize];
-        let resting = topology.bindings.iter().map(|binding| {
-            (binding.targets.iter()).all(|&target| is_paused(topology.target(target).route))
-        });
+        let is_paused = |route: RouteIndex| self.paused[route];
+        let resting = topology
+            .bindings
+            .iter()
+            .map(|binding| (binding.legs.iter()).all(|&leg| is_paused(topology.leg(leg).route)));
         self.resting = resting.collect();
-        let closed = (0..).zip(&topology.routes).map(|(route, placed)| {
-            let source = &topology.links[placed.source as usize];
+        let closed = topology.routes.iter_enumerated().map(|(route, placed)| {
+            let source = &topology.links[placed.source];
             let can_store = || {
-                let mut targets = placed.targets.iter().map(|&target| topology.target(target));
+                let mut legs = placed.legs.iter().map(|&leg| topology.leg(leg));
                 placed.route.delivery_mode != DeliveryMode::DirectHold
-                    && targets.all(|target| {
-                        target.spill != Spill::Never
-                            && (target.siding.is_some()
-                                || self.resting[target.binding_index as usize])
+                    && legs.all(|leg| {
+                        leg.spill != Spill::Never
+                            && (leg.siding.is_some() || self.resting[leg.binding_index])
                     })
             };
             is_paused(route)

@@ -1,16 +1,17 @@
 //! Redrive: dead letters go straight to their targets again, and whoever asked learns how each ended.
 
 use crossbeam_channel::Sender;
-use shardbridge_core::envelope::Property;
-use shardbridge_core::reason::ReasonCode;
+use shardbridge_core::message::{Property, ReasonCode};
 use shardbridge_core::routing::{Dispatch, Verdict};
 use slab::Slab;
 
-use super::{Pass, Shard};
-use crate::control::{Redrive, Redriven};
-use crate::fence::UNFENCED;
-use crate::store::{DeadLetter, Stage};
-use crate::work::{Delivery, Ending, Job, Message, Origin, Waiter};
+use super::ingress::Routing;
+use super::mail::control::{Redrive, Redriven};
+use super::pass::Pass;
+use super::work::{Delivery, Ending, Job, Message, Origin, RedriveIndex, Waiter};
+use crate::store::{DeadLetter, FailedIn};
+use crate::topology::RouteIndex;
+use crate::topology::fence::UNFENCED;
 
 /// Callers that give up on a dead target leave their messages behind, up to this many.
 const OPEN_MAX: usize = 8192;
@@ -26,8 +27,8 @@ struct Open {
 pub(super) struct Redrives(Slab<Open>);
 
 impl Redrives {
-    pub fn finish(&mut self, slot: u32, ending: Ending) {
-        let open = &mut self.0[slot as usize];
+    pub fn finish(&mut self, slot: RedriveIndex, ending: Ending) {
+        let open = &mut self.0[slot.into()];
         (open.awaited, open.worst) = (open.awaited - 1, open.worst.max(ending));
         if open.awaited == 0 {
             let Open {
@@ -35,7 +36,7 @@ impl Redrives {
                 answers,
                 worst,
                 ..
-            } = self.0.remove(slot as usize);
+            } = self.0.remove(slot.into());
             let answer = match worst {
                 Ending::Safe => Redriven::Delivered,
                 Ending::Filtered => Redriven::Filtered,
@@ -46,13 +47,12 @@ impl Redrives {
             let _ = answers.send((position, answer));
         }
     }
-}
 
-impl Shard {
-    pub(super) fn redrive(
+    pub fn start(
         &mut self,
         batch: Vec<Redrive>,
         answers: &Sender<(usize, Redriven)>,
+        next: &mut Routing<'_>,
         pass: Pass<'_>,
     ) {
         for (position, Redrive { mut letter, route }) in batch.into_iter().enumerate() {
@@ -66,25 +66,26 @@ impl Shard {
                 awaited: 1,
                 worst: Ending::Safe,
             };
-            if let Err(cause) = self.redrive_one(letter, open, pass) {
+            if let Err(cause) = self.start_one(letter, open, next, pass) {
                 let _ = answers.send((position, Redriven::Skipped(cause)));
             }
         }
     }
 
-    fn redrive_one(
+    fn start_one(
         &mut self,
         letter: DeadLetter,
         open: Open,
+        next: &mut Routing<'_>,
         pass: Pass<'_>,
     ) -> Result<(), String> {
-        if self.redrives.0.len() >= OPEN_MAX {
+        if self.0.len() >= OPEN_MAX {
             return Err("too many earlier redrives still wait for their targets".into());
         }
-        let (route, dispatch) = self.destination_of(&letter, pass)?;
-        let slot = self.redrives.0.insert(open) as u32;
+        let (route, dispatch) = Self::destination_of(&letter, next, pass)?;
+        let slot = RedriveIndex::from(self.0.insert(open));
         let origin = Origin {
-            shard: self.index as u16,
+            shard: pass.orders.shard as u16,
             waiter: Waiter::Redrive { slot },
         };
         let DeadLetter {
@@ -101,9 +102,9 @@ impl Shard {
             token: UNFENCED,
             received: pass.now.moment,
         };
-        self.exits.metrics[route as usize].counts.received += 1;
+        next.to.exits.metrics(route).counts.received += 1;
 
-        let placed = &pass.topology.routes[route as usize];
+        let placed = &pass.topology.routes[route];
         let dispatches = match dispatch {
             Some(dispatch) => vec![dispatch],
             None => {
@@ -111,43 +112,48 @@ impl Shard {
                 match placed.route.decide(
                     &mut message.envelope,
                     pass.now.unix_ms,
-                    &mut self.workspace,
+                    next.router.workspace(),
                 ) {
                     Verdict::Deliver => {
-                        self.exits.count_looped(route, self.workspace.looped_copies);
-                        std::mem::take(&mut self.workspace.dispatches)
+                        next.to
+                            .exits
+                            .count_looped(route, next.router.workspace().looped_copies);
+                        std::mem::take(&mut next.router.workspace().dispatches)
                     }
                     // Only a filter or a rule may drop it: the policy must not destroy what is being rescued.
                     Verdict::Filtered(reason)
                         if matches!(reason.code, ReasonCode::Filtered | ReasonCode::Unmatched) =>
                     {
-                        self.exits.filter(route, origin, reason.code);
+                        next.to.exits.filter(route, origin, reason.code);
                         return Ok(());
                     }
                     Verdict::Filtered(reason) => {
-                        self.exits
+                        next.to
+                            .exits
                             .end_unroutable(Job { message, route }, reason, None, pass);
                         return Ok(());
                     }
                     Verdict::DeadLetter { reason, binding } => {
-                        self.exits
+                        next.to
+                            .exits
                             .end_unroutable(Job { message, route }, reason, binding, pass);
                         return Ok(());
                     }
                 }
             }
         };
-        message.key = message.key.or(self.workspace.late_key.take());
-        self.redrives.0[slot as usize].awaited = dispatches.len();
-        self.exits.metrics[route as usize].counts.copies += dispatches.len() as u64 - 1;
+        message.key = message.key.or(next.router.workspace().late_key.take());
+        self.0[slot.into()].awaited = dispatches.len();
+        next.to.exits.metrics(route).counts.copies += dispatches.len() as u64 - 1;
         for Dispatch { binding, address } in dispatches {
             let message = message.copy_for(origin);
-            self.forward(
+            next.egress.forward(
                 Delivery {
                     message,
-                    target: placed.targets[binding as usize],
+                    leg: placed.legs[binding as usize],
                     address,
                 },
+                &mut next.to,
                 pass,
             );
         }
@@ -156,15 +162,15 @@ impl Shard {
 
     /// The letter's route and, if it was past routing, its binding with today's address.
     fn destination_of(
-        &mut self,
         letter: &DeadLetter,
+        next: &mut Routing<'_>,
         pass: Pass<'_>,
-    ) -> Result<(u32, Option<Dispatch>), String> {
+    ) -> Result<(RouteIndex, Option<Dispatch>), String> {
         let topology = pass.topology;
         let Some(binding_id) = letter
             .binding
             .as_deref()
-            .filter(|_| letter.stage == Stage::Delivery)
+            .filter(|_| letter.stage == FailedIn::Delivery)
         else {
             let route = topology.route_named(&letter.route);
             return route
@@ -176,22 +182,22 @@ impl Shard {
                     ),
                 });
         };
-        let target = topology
+        let leg = topology
             .binding_named(binding_id)
-            .and_then(|binding| topology.target_for(binding, &letter.route))
+            .and_then(|binding| topology.leg_for(binding, &letter.route))
             .ok_or_else(|| format!("no route uses the binding {binding_id:?} any more"))?;
 
-        let route = topology.target(target).route;
-        let placed = &topology.routes[route as usize];
+        let route = topology.leg(leg).route;
+        let placed = &topology.routes[route];
         let position = placed
-            .targets
+            .legs
             .iter()
-            .position(|known| *known == target)
-            .expect("a route lists its targets");
+            .position(|known| *known == leg)
+            .expect("a route lists its legs");
         let dispatch =
             placed
                 .route
-                .dispatch_to(position as u32, &letter.envelope, &mut self.workspace);
+                .dispatch_to(position as u32, &letter.envelope, next.router.workspace());
         Ok((route, Some(dispatch.map_err(|reason| reason.to_string())?)))
     }
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use redb::{ReadableTable, TableDefinition};
-use shardbridge_core::plan::Settings;
 use shardbridge_core::ports::ledger::{LedgerKey, LedgerPage};
+use shardbridge_core::ports::settings::Settings;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::file::{StoreFile, table};
-use super::frame::{self, Kind};
-use super::{Disk, StoreError, disk, lock};
-use crate::ledger::{Book, Edition, LedgerError};
+use super::book::{Book, Edition, LedgerError};
+use crate::store::file::{StoreFile, table};
+use crate::store::frame::{self, Kind};
+use crate::store::{Disk, StoreError, disk, lock};
 
 const PAGES: TableDefinition<&str, &[u8]> = TableDefinition::new("subscriptions");
 

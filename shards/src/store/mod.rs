@@ -4,6 +4,7 @@
 //! usable, each value in it is a `frame`, and a message within a frame is a `record`.
 //! [`DeadLetters`] and the [`outbox`] are built from these. Every call blocks, and none reads a clock.
 
+pub(crate) mod book;
 mod compaction;
 mod dead_letters;
 mod disk;
@@ -11,7 +12,7 @@ mod error;
 mod file;
 mod frame;
 mod header;
-mod ledger_file;
+pub(crate) mod ledger_file;
 pub mod outbox;
 mod record;
 pub mod repair;
@@ -22,11 +23,10 @@ mod wire;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use dead_letters::{
-    DeadLetter, DeadLetters, Entry, EntryId, Filter, InvalidEntryId, Stage, Totals,
+    DeadLetter, DeadLetters, Entry, EntryId, FailedIn, Filter, InvalidEntryId, Totals,
 };
 pub use disk::{Disk, MemoryDisk, Reserve};
 pub use error::StoreError;
-pub(crate) use ledger_file::LedgerFile;
 
 /// The version of everything that this module writes: tables, frames and records.
 const FORMAT_VERSION: u8 = 1;

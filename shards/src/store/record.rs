@@ -3,7 +3,8 @@
 //! A record has no length and no checksum of its own; the frame around it has both.
 
 use bytes::Bytes;
-use shardbridge_core::envelope::{Draft, Envelope, Property, Value};
+use shardbridge_core::message::envelope::Draft;
+use shardbridge_core::message::{Envelope, Property, Value};
 
 use super::error::Damage;
 use super::frame::BODY_BYTES_MAX;

@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Topology;
-use crate::fence::Fence;
+use typed_index_collections::TiVec;
+
+use super::fence::Fence;
+use super::{LinkIndex, Topology};
 
 impl Topology {
     /// Gives one fence to each set of exclusive sessions that routes join. A set that was
     /// there before keeps its fence.
     pub(super) fn raise_fences(&mut self) {
-        let session_of = |link: u32| self.links[link as usize].plan.exclusive_session.clone();
-        let alone = (0..self.links.len() as u32)
-            .filter(|&link| self.links[link as usize].is_live)
+        let session_of = |link: LinkIndex| self.links[link].plan.exclusive_session.clone();
+        let alone = (self.links.keys())
+            .filter(|&link| self.links[link].is_live)
             .filter_map(session_of)
             .map(|session| BTreeSet::from([session]));
         let joined = self
@@ -20,7 +22,7 @@ impl Topology {
             .iter()
             .filter(|route| route.is_live)
             .map(|route| {
-                let senders = route.targets.iter().map(|&target| self.target(target).link);
+                let senders = route.legs.iter().map(|&leg| self.leg(leg).link);
                 senders
                     .chain([route.source])
                     .filter_map(session_of)
@@ -56,14 +58,12 @@ impl Topology {
                 })
                 .cloned();
         }
-        let mut feeders = vec![Some(Vec::<Arc<Fence>>::new()); self.links.len()];
+        let mut feeders: TiVec<LinkIndex, _> =
+            vec![Some(Vec::<Arc<Fence>>::new()); self.links.len()].into();
         for route in self.routes.iter_mut().filter(|route| route.is_live) {
-            route.fence = self.links[route.source as usize].fence.clone();
-            for &target in route.targets.iter() {
-                match (
-                    &mut feeders[self.targets[target as usize].link as usize],
-                    &route.fence,
-                ) {
+            route.fence = self.links[route.source].fence.clone();
+            for &leg in route.legs.iter() {
+                match (&mut feeders[self.legs[leg].link], &route.fence) {
                     (Some(known), Some(fence))
                         if !known.iter().any(|other| Arc::ptr_eq(other, fence)) =>
                     {

@@ -3,9 +3,13 @@
 //! An index stands for one name for as long as the process runs. What leaves the config at a reload
 //! keeps its slot, marked as not live, so that whatever is in flight can finish.
 
+pub(crate) mod fence;
 mod fencing;
+mod index;
 mod placement;
+pub(crate) mod quota;
 mod sidings;
+mod transition;
 mod vitals;
 
 use std::sync::Arc;
@@ -15,11 +19,15 @@ use shardbridge_core::plan::PlannedLink;
 use shardbridge_core::ports::{Room, Sender};
 use shardbridge_core::routing::{Binding, Route};
 use shardbridge_core::time::Moment;
+use typed_index_collections::TiVec;
 
+use self::fence::{Fence, UNFENCED};
+pub(crate) use self::index::{BindingIndex, LegIndex, LinkIndex, RouteIndex, index};
 use self::placement::Names;
+pub use self::transition::LinkChange;
+pub(crate) use self::transition::{Step, Transition};
 pub(crate) use self::vitals::{BindingVitals, LinkVitals, Takers};
-use crate::fence::{Fence, UNFENCED};
-use crate::latencies::BucketCount;
+use crate::observe::latencies::BucketCount;
 
 /// What a delivery takes in memory beside its bytes, with room to spare.
 pub(crate) const DELIVERY_COST_BYTES: usize = 2 << 10;
@@ -51,7 +59,7 @@ pub(crate) struct PlacedLink {
     pub plan: PlannedLink,
     pub home: Home,
     /// The routes of each of its receivers.
-    pub routes_by_receiver: Vec<Vec<u32>>,
+    pub routes_by_receiver: Vec<Vec<RouteIndex>>,
     /// The most that it may hold unacknowledged.
     pub window: Room,
     /// Whether its source keeps what is unacknowledged for as long as it takes.
@@ -71,7 +79,7 @@ impl PlacedLink {
     }
 
     /// The routes of all its receivers.
-    pub fn routes(&self) -> impl Iterator<Item = u32> + Clone {
+    pub fn routes(&self) -> impl Iterator<Item = RouteIndex> + Clone {
         self.routes_by_receiver.iter().flatten().copied()
     }
 
@@ -100,8 +108,8 @@ impl PlacedLink {
 pub(crate) struct PlacedRoute {
     pub is_live: bool,
     pub route: Arc<Route>,
-    /// The target of each of its bindings.
-    pub targets: Arc<[u32]>,
+    /// The leg of each of its bindings.
+    pub legs: Arc<[LegIndex]>,
     /// The most messages that it holds unacknowledged.
     pub unacknowledged_max: usize,
     /// Whether its senders share a shard with its source. Only then can a message that was
@@ -110,26 +118,26 @@ pub(crate) struct PlacedRoute {
     /// Whether that shard routes fewer keys than the others, as routing is dear and it has all the I/O.
     pub spares_source_shard: bool,
     /// The link that it receives from.
-    pub source: u32,
+    pub source: LinkIndex,
     /// That link's.
     pub fence: Option<Arc<Fence>>,
 }
 
 /// One binding of one route.
 #[derive(Clone)]
-pub(crate) struct Target {
+pub(crate) struct Leg {
     pub is_live: bool,
-    pub route: u32,
+    pub route: RouteIndex,
     pub binding: Arc<Binding>,
-    pub link: u32,
-    pub binding_index: u32,
+    pub link: LinkIndex,
+    pub binding_index: BindingIndex,
     /// The binding's, kept here to spare each send a cache miss.
     pub sender: Arc<dyn Sender>,
     /// Where its deliveries wait, and are stored. On every shard, they go by key.
     pub home: Home,
     pub spill: Spill,
-    /// The target that stands in for it while its route is paused.
-    pub siding: Option<u32>,
+    /// The leg that stands in for it while its route is paused.
+    pub siding: Option<LegIndex>,
     /// Whether its sender has left the config.
     pub is_stranded: bool,
 }
@@ -139,13 +147,13 @@ pub(crate) struct Target {
 pub(crate) struct PlacedBinding {
     pub id: Arc<str>,
     /// The live ones or, failing those, the ones that can still send. With none, its backlog waits.
-    pub targets: Vec<u32>,
+    pub legs: Vec<LegIndex>,
     /// The most deliveries that one drain, or one source that cannot wait, has in its outlet.
     pub max_in_flight: usize,
     /// The links that feed it under `auto`.
-    pub sources: Vec<u32>,
+    pub sources: Vec<LinkIndex>,
     /// The binding that it is a siding of.
-    pub main_line: Option<u32>,
+    pub main_line: Option<BindingIndex>,
     /// The shard that keeps its order, where each has a connection to its target.
     keeper: Option<usize>,
     pub vitals: Arc<BindingVitals>,
@@ -154,10 +162,10 @@ pub(crate) struct PlacedBinding {
 #[derive(Clone)]
 pub(crate) struct Topology {
     pub shard_count: usize,
-    pub links: Vec<PlacedLink>,
-    pub routes: Vec<PlacedRoute>,
-    pub targets: Vec<Target>,
-    pub bindings: Vec<PlacedBinding>,
+    pub links: TiVec<LinkIndex, PlacedLink>,
+    pub routes: TiVec<RouteIndex, PlacedRoute>,
+    pub legs: TiVec<LegIndex, Leg>,
+    pub bindings: TiVec<BindingIndex, PlacedBinding>,
     pub fences: Vec<Arc<Fence>>,
     /// `None` if no latency is recorded.
     pub latency_buckets: Option<BucketCount>,
@@ -171,10 +179,9 @@ pub(crate) struct Topology {
 impl Topology {
     /// Whether what `route` received under `token` must be given up.
     #[inline]
-    pub fn has_lapsed(&self, route: u32, token: u64, now: Moment) -> bool {
+    pub fn has_lapsed(&self, route: RouteIndex, token: u64, now: Moment) -> bool {
         token != UNFENCED
-            && (self.routes[route as usize].fence.as_ref())
-                .is_some_and(|fence| !fence.allows(token, now))
+            && (self.routes[route].fence.as_ref()).is_some_and(|fence| !fence.allows(token, now))
     }
 
     /// The shard that keeps the order of `key`.
@@ -183,28 +190,27 @@ impl Topology {
         ((u128::from(key) * self.shard_count as u128) >> 64) as usize
     }
 
-    /// The shard on which a delivery to `target` waits and is stored. Without a key, `here` will do.
+    /// The shard on which a delivery to `leg` waits and is stored. Without a key, `here` will do.
     #[inline]
-    pub fn home_of(&self, target: u32, key: Option<u64>, here: usize) -> usize {
-        match self.target(target).home {
+    pub fn home_of(&self, leg: LegIndex, key: Option<u64>, here: usize) -> usize {
+        match self.leg(leg).home {
             Home::Shard(shard) => shard,
             Home::EveryShard => key.map_or(here, |key| self.shard_of(key)),
         }
     }
 
     /// Whether new messages of `binding` are stored on `shard`, or would be if a route used it.
-    pub fn is_home(&self, binding: u32, shard: usize) -> bool {
-        let targets = &self.bindings[binding as usize].targets;
-        let mut homes = targets.iter().map(|&target| self.target(target).home);
-        targets.is_empty()
-            || homes.any(|home| [Home::EveryShard, Home::Shard(shard)].contains(&home))
+    pub fn is_home(&self, binding: BindingIndex, shard: usize) -> bool {
+        let legs = &self.bindings[binding].legs;
+        let mut homes = legs.iter().map(|&leg| self.leg(leg).home);
+        legs.is_empty() || homes.any(|home| [Home::EveryShard, Home::Shard(shard)].contains(&home))
     }
 
-    /// Whether `target` is reachable, and has not ceased to take messages.
-    pub fn is_taking(&self, target: u32) -> bool {
-        let target = self.target(target);
-        self.links[target.link as usize].vitals.is_usable()
-            && !(self.bindings[target.binding_index as usize].vitals).is_stuck()
+    /// Whether `leg` is reachable, and has not ceased to take messages.
+    pub fn is_taking(&self, leg: LegIndex) -> bool {
+        let leg = self.leg(leg);
+        self.links[leg.link].vitals.is_usable()
+            && !(self.bindings[leg.binding_index].vitals).is_stuck()
     }
 
     /// As [`shard_of`](Self::shard_of), with a quarter of a share of the keys for `spared`.
@@ -215,38 +221,38 @@ impl Topology {
     }
 
     #[inline]
-    pub fn route(&self, route: u32) -> &Route {
-        &self.routes[route as usize].route
+    pub fn route(&self, route: RouteIndex) -> &Route {
+        &self.routes[route].route
     }
 
     #[inline]
-    pub fn target(&self, target: u32) -> &Target {
-        &self.targets[target as usize]
+    pub fn leg(&self, leg: LegIndex) -> &Leg {
+        &self.legs[leg]
     }
 
     /// The binding of this id, if a route uses it.
-    pub fn binding_named(&self, id: &str) -> Option<u32> {
+    pub fn binding_named(&self, id: &str) -> Option<BindingIndex> {
         let binding = *self.names.bindings.get(id)?;
-        let first = self.bindings[binding as usize].targets.first()?;
-        self.target(*first).is_live.then_some(binding)
+        let first = self.bindings[binding].legs.first()?;
+        self.leg(*first).is_live.then_some(binding)
     }
 
     /// The route of this id, if it is in the config.
-    pub fn route_named(&self, id: &str) -> Option<u32> {
+    pub fn route_named(&self, id: &str) -> Option<RouteIndex> {
         self.names
             .routes
             .get(id)
             .copied()
-            .filter(|&route| self.routes[route as usize].is_live)
+            .filter(|&route| self.routes[route].is_live)
     }
 
-    /// The target for a stored message. If its route has left the config, another route's serves.
-    pub fn target_for(&self, binding: u32, route_id: &str) -> Option<u32> {
-        let targets = &self.bindings[binding as usize].targets;
-        let own = targets
+    /// The leg for a stored message. If its route has left the config, another route's serves.
+    pub fn leg_for(&self, binding: BindingIndex, route_id: &str) -> Option<LegIndex> {
+        let legs = &self.bindings[binding].legs;
+        let own = legs
             .iter()
-            .find(|&&target| self.route(self.target(target).route).id == route_id);
-        own.or(targets.first()).copied()
+            .find(|&&leg| self.route(self.leg(leg).route).id == route_id);
+        own.or(legs.first()).copied()
     }
 }
 

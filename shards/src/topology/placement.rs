@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Waker;
 
-use shardbridge_core::plan::{DeliveryMode, Plan, PlannedLink, StoreLocation};
+use shardbridge_core::plan::{Plan, PlannedLink};
 use shardbridge_core::ports::Room;
-use shardbridge_core::routing::{Binding, Route};
+use shardbridge_core::ports::settings::StoreLocation;
+use shardbridge_core::routing::{Binding, DeliveryMode, Route};
+use typed_index_collections::TiVec;
 
 use super::{
-    DELIVERY_COST_BYTES, Home, PlacedBinding, PlacedLink, PlacedRoute, Spill, Target, Topology,
+    BindingIndex, DELIVERY_COST_BYTES, Home, Leg, LegIndex, LinkIndex, PlacedBinding, PlacedLink,
+    PlacedRoute, RouteIndex, Spill, Topology,
 };
 
 /// The window of a link without receivers, for the messages of subscriptions that it once had.
@@ -25,19 +28,19 @@ const WIDE_WINDOW_MESSAGES: usize = u16::MAX as usize;
 #[derive(Clone, Default)]
 pub(super) struct Names {
     /// By name, and whether each shard has its own.
-    links: HashMap<(String, bool), u32>,
-    pub routes: HashMap<String, u32>,
-    pub bindings: HashMap<Arc<str>, u32>,
+    links: HashMap<(String, bool), LinkIndex>,
+    pub routes: HashMap<String, RouteIndex>,
+    pub bindings: HashMap<Arc<str>, BindingIndex>,
     /// By route, binding, link and sender.
-    targets: HashMap<(u32, u32, u32, String), u32>,
+    legs: HashMap<(RouteIndex, BindingIndex, LinkIndex, String), LegIndex>,
 }
 
 /// Where the endpoints of a plan are.
 #[derive(Default)]
 struct Endpoints<'a> {
     /// The link of each, and its position there.
-    receivers: HashMap<&'a str, (u32, usize)>,
-    senders: HashMap<&'a str, (u32, usize)>,
+    receivers: HashMap<&'a str, (LinkIndex, usize)>,
+    senders: HashMap<&'a str, (LinkIndex, usize)>,
 }
 
 impl Topology {
@@ -45,10 +48,10 @@ impl Topology {
     pub fn empty(shards: Arc<[Waker]>) -> Self {
         Self {
             shard_count: shards.len(),
-            links: Vec::new(),
-            routes: Vec::new(),
-            targets: Vec::new(),
-            bindings: Vec::new(),
+            links: TiVec::new(),
+            routes: TiVec::new(),
+            legs: TiVec::new(),
+            bindings: TiVec::new(),
             fences: Vec::new(),
             latency_buckets: None,
             memory_budget_bytes: 0,
@@ -69,9 +72,7 @@ impl Topology {
         next.routes
             .iter_mut()
             .for_each(|route| route.is_live = false);
-        next.targets
-            .iter_mut()
-            .for_each(|target| target.is_live = false);
+        next.legs.iter_mut().for_each(|leg| leg.is_live = false);
 
         let mut endpoints = Endpoints::default();
         for planned in &plan.links {
@@ -96,7 +97,7 @@ impl Topology {
         }
         next.widen_windows();
         next.lay_sidings();
-        next.gather_targets(&endpoints);
+        next.gather_legs(&endpoints);
         next.raise_fences();
         for (placed, before) in next.routes.iter_mut().zip(&self.routes) {
             if before.is_live && !placed.is_live {
@@ -107,22 +108,21 @@ impl Topology {
     }
 
     /// The slot of the binding `id`, which no route need use.
-    pub fn intern_binding(&mut self, id: &str) -> u32 {
+    pub fn intern_binding(&mut self, id: &str) -> BindingIndex {
         *self
             .names
             .bindings
             .entry(id.into())
             .or_insert_with_key(|id| {
-                self.bindings.push(PlacedBinding {
+                self.bindings.push_and_get_key(PlacedBinding {
                     id: id.clone(),
-                    targets: Vec::new(),
+                    legs: Vec::new(),
                     max_in_flight: 0,
                     sources: Vec::new(),
                     main_line: None,
                     keeper: None,
                     vitals: Arc::default(),
-                });
-                self.bindings.len() as u32 - 1
+                })
             })
     }
 
@@ -131,39 +131,39 @@ impl Topology {
         let has_sender = |link: &PlacedLink| {
             (link.plan.senders.iter()).any(|sender| sender.id == binding.sender_id)
         };
-        let Some(link) = self.links.iter().position(has_sender) else {
+        let Some(link) = self.links.position(has_sender) else {
             return;
         };
-        let next = self.routes.len() as u32;
+        let next = self.routes.next_key();
         let slot = *self.names.routes.entry(route.id.clone()).or_insert(next);
         if slot == next {
             self.routes.push(PlacedRoute {
                 is_live: false,
                 route: route.clone(),
-                targets: Arc::default(),
+                legs: Arc::default(),
                 unacknowledged_max: 0,
                 ends_on_source_shard: false,
                 spares_source_shard: false,
-                source: link as u32,
+                source: link,
                 fence: None,
             });
         }
-        let target = self.place_target((slot, route), link as u32, &Arc::new(binding), link as u32);
-        let placed = &mut self.targets[target as usize];
+        let leg = self.place_leg((slot, route), link, &Arc::new(binding), link);
+        let placed = &mut self.legs[leg];
         placed.is_live = false;
-        let binding = &mut self.bindings[placed.binding_index as usize];
-        (binding.targets, binding.max_in_flight) = (vec![target], route.policy.max_in_flight);
+        let binding = &mut self.bindings[placed.binding_index];
+        (binding.legs, binding.max_in_flight) = (vec![leg], route.policy.max_in_flight);
     }
 
     /// A link never moves, as its shard holds its window and its queue.
-    fn place_link(&mut self, plan: &PlannedLink) -> u32 {
+    fn place_link(&mut self, plan: &PlannedLink) -> LinkIndex {
         let name = (plan.name.clone(), plan.per_shard);
         let slot = *self
             .names
             .links
             .entry(name)
-            .or_insert(self.links.len() as u32);
-        let known = self.links.get(slot as usize);
+            .or_insert(self.links.next_key());
+        let known = self.links.get(slot);
         let placed = PlacedLink {
             is_live: true,
             plan: plan.clone(),
@@ -203,33 +203,33 @@ impl Topology {
             .names
             .routes
             .entry(route.id.clone())
-            .or_insert(self.routes.len() as u32);
+            .or_insert(self.routes.next_key());
         let &(source, receiver) = endpoints
             .receivers
             .get(&*route.receiver_id)
             .ok_or(&route.receiver_id)?;
-        let receiving = &mut self.links[source as usize];
+        let receiving = &mut self.links[source];
         receiving.routes_by_receiver[receiver].push(slot);
         receiving.window.messages += route.policy.max_in_flight;
 
         let source_home = receiving.home;
         let mut ends_on_source_shard = true;
-        let mut targets = Vec::new();
+        let mut legs = Vec::new();
         for binding in &route.bindings {
             let &(link, _) = endpoints
                 .senders
                 .get(&*binding.sender_id)
                 .ok_or(&binding.sender_id)?;
-            self.links[link as usize].settle_on(source_home);
-            let target = self.place_target((slot, route), source, binding, link);
-            ends_on_source_shard &= self.target(target).home == source_home;
-            targets.push(target);
+            self.links[link].settle_on(source_home);
+            let leg = self.place_leg((slot, route), source, binding, link);
+            ends_on_source_shard &= self.leg(leg).home == source_home;
+            legs.push(leg);
         }
-        self.links[source as usize].sends_elsewhere |= !ends_on_source_shard;
+        self.links[source].sends_elsewhere |= !ends_on_source_shard;
         let placed = PlacedRoute {
             is_live: true,
             route: route.clone(),
-            targets: targets.into(),
+            legs: legs.into(),
             unacknowledged_max: route.policy.max_in_flight,
             ends_on_source_shard,
             spares_source_shard: ends_on_source_shard && route.has_payload_rules(),
@@ -256,7 +256,7 @@ impl Topology {
             let affordable = link.window.bytes / DELIVERY_COST_BYTES / copies.max(1);
             let wide = affordable.min(WIDE_WINDOW_MESSAGES);
             for &route in link.routes_by_receiver.iter().flatten() {
-                let placed = &mut self.routes[route as usize];
+                let placed = &mut self.routes[route];
                 if placed.route.delivery_mode == DeliveryMode::Auto {
                     placed.unacknowledged_max = placed.unacknowledged_max.max(wide);
                     link.window.messages = link.window.messages.max(wide);
@@ -265,18 +265,18 @@ impl Topology {
         }
     }
 
-    fn place_target(
+    fn place_leg(
         &mut self,
-        (route, settings): (u32, &Route),
-        source: u32,
+        (route, settings): (RouteIndex, &Route),
+        source: LinkIndex,
         binding: &Arc<Binding>,
-        link: u32,
-    ) -> u32 {
+        link: LinkIndex,
+    ) -> LegIndex {
         let binding_index = self.intern_binding(&binding.id);
-        let source = &self.links[source as usize];
-        let home = match (self.links[link as usize].home, source.home) {
+        let source = &self.links[source];
+        let home = match (self.links[link].home, source.home) {
             (Home::EveryShard, source_home) if settings.keeps_source_order => {
-                let keeper = &mut self.bindings[binding_index as usize].keeper;
+                let keeper = &mut self.bindings[binding_index].keeper;
                 Home::Shard(*keeper.get_or_insert(match source_home {
                     Home::Shard(shard) => shard,
                     Home::EveryShard => 0,
@@ -290,7 +290,7 @@ impl Topology {
             DeliveryMode::Auto if !self.has_volatile_outbox => Spill::WhenBlocking,
             DeliveryMode::Auto | DeliveryMode::DirectHold => Spill::Never,
         };
-        self.put_target(Target {
+        self.put_leg(Leg {
             is_live: true,
             route,
             binding: binding.clone(),
@@ -304,49 +304,46 @@ impl Topology {
         })
     }
 
-    pub(super) fn put_target(&mut self, target: Target) -> u32 {
-        let sender_id = target.binding.sender_id.clone();
-        let name = (target.route, target.binding_index, target.link, sender_id);
-        let next = self.targets.len() as u32;
-        let slot = *self.names.targets.entry(name).or_insert(next);
-        put(&mut self.targets, slot, target);
+    pub(super) fn put_leg(&mut self, leg: Leg) -> LegIndex {
+        let sender_id = leg.binding.sender_id.clone();
+        let name = (leg.route, leg.binding_index, leg.link, sender_id);
+        let next = self.legs.next_key();
+        let slot = *self.names.legs.entry(name).or_insert(next);
+        put(&mut self.legs, slot, leg);
         slot
     }
 
-    /// Lists the targets of each binding. One that has left goes on with today's form of its sender.
-    fn gather_targets(&mut self, endpoints: &Endpoints<'_>) {
-        for target in self.targets.iter_mut().filter(|target| !target.is_live) {
+    /// Lists the legs of each binding. One that has left goes on with today's form of its sender.
+    fn gather_legs(&mut self, endpoints: &Endpoints<'_>) {
+        for leg in self.legs.iter_mut().filter(|leg| !leg.is_live) {
             let found = endpoints
                 .senders
-                .get(&*target.binding.sender_id)
-                .filter(|(link, _)| *link == target.link);
-            target.is_stranded = found.is_none();
+                .get(&*leg.binding.sender_id)
+                .filter(|(link, _)| *link == leg.link);
+            leg.is_stranded = found.is_none();
             if !self.has_volatile_outbox {
-                target.spill = target.spill.min(Spill::WhenLeftBehind);
+                leg.spill = leg.spill.min(Spill::WhenLeftBehind);
             }
             if let Some(&(link, position)) = found {
-                target.sender = self.links[link as usize].plan.senders[position]
-                    .sender
-                    .clone();
+                leg.sender = self.links[link].plan.senders[position].sender.clone();
             }
         }
         for binding in &mut self.bindings {
-            (binding.targets, binding.sources, binding.max_in_flight) = Default::default();
+            (binding.legs, binding.sources, binding.max_in_flight) = Default::default();
         }
         for is_live in [true, false] {
-            for (slot, target) in self
-                .targets
-                .iter()
-                .enumerate()
-                .filter(|(_, target)| target.is_live == is_live)
+            for (slot, leg) in self
+                .legs
+                .iter_enumerated()
+                .filter(|(_, leg)| leg.is_live == is_live)
             {
-                let binding = &mut self.bindings[target.binding_index as usize];
-                if is_live || (binding.targets.is_empty() && !target.is_stranded) {
-                    binding.targets.push(slot as u32);
-                    let placed = &self.routes[target.route as usize];
+                let binding = &mut self.bindings[leg.binding_index];
+                if is_live || (binding.legs.is_empty() && !leg.is_stranded) {
+                    binding.legs.push(slot);
+                    let placed = &self.routes[leg.route];
                     binding.max_in_flight =
                         (binding.max_in_flight).max(placed.route.policy.max_in_flight);
-                    if matches!(target.spill, Spill::WhenLate | Spill::WhenBlocking)
+                    if matches!(leg.spill, Spill::WhenLate | Spill::WhenBlocking)
                         && !binding.sources.contains(&placed.source)
                     {
                         binding.sources.push(placed.source);
@@ -367,8 +364,8 @@ impl PlacedLink {
 }
 
 /// Fills a slot, which may be the next new one.
-fn put<T>(slots: &mut Vec<T>, slot: u32, value: T) {
-    match slots.get_mut(slot as usize) {
+fn put<I: Into<usize>, T>(slots: &mut TiVec<I, T>, slot: I, value: T) {
+    match slots.raw.get_mut(slot.into()) {
         Some(known) => *known = value,
         None => slots.push(value),
     }

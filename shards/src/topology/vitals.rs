@@ -7,16 +7,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use super::BindingIndex;
+
 /// Which of a source's bindings take messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Takers {
     None,
-    Only(u32),
+    Only(BindingIndex),
     Several,
 }
 
 impl Takers {
-    pub fn and(self, binding: u32) -> Self {
+    pub fn and(self, binding: BindingIndex) -> Self {
         match self {
             Self::None => Self::Only(binding),
             Self::Only(only) if only == binding => self,
@@ -24,7 +26,7 @@ impl Takers {
         }
     }
 
-    pub fn has_other_than(self, binding: u32) -> bool {
+    pub fn has_other_than(self, binding: BindingIndex) -> bool {
         self != Self::None && self != Self::Only(binding)
     }
 
@@ -32,7 +34,7 @@ impl Takers {
         match self {
             Self::None => 0,
             Self::Several => 1,
-            Self::Only(binding) => binding + 2,
+            Self::Only(binding) => binding.0 + 2,
         }
     }
 
@@ -40,7 +42,7 @@ impl Takers {
         match code {
             0 => Self::None,
             1 => Self::Several,
-            _ => Self::Only(code - 2),
+            _ => Self::Only(BindingIndex(code - 2)),
         }
     }
 }

@@ -8,9 +8,9 @@ mod fuzz;
 use std::sync::LazyLock;
 use std::{env, fs, io, process};
 
-use fuzz::{TARGETS, Target};
+use fuzz::{TARGETS, FuzzTarget};
 
-static TARGET: LazyLock<&Target> = LazyLock::new(|| {
+static TARGET: LazyLock<&FuzzTarget> = LazyLock::new(|| {
     let names = TARGETS.map(|target| target.name).join(" ");
     let Ok(name) = env::var("FUZZ_TARGET") else {
         println!("{names}");
@@ -24,7 +24,7 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
 });
 
 /// Writes `corpus` and `dictionary` to the working directory, before libFuzzer reads them.
-fn prepare(target: &Target) -> io::Result<()> {
+fn prepare(target: &FuzzTarget) -> io::Result<()> {
     fs::create_dir_all("corpus")?;
     for (number, seed) in (target.seeds)().iter().enumerate() {
         fs::write(format!("corpus/seed-{number}"), seed)?;

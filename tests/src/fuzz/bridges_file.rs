@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use shardbridge_core::bridges::{Bridge, BridgesFile, Destination};
 
-use super::{Target, assert_printable, owned};
+use super::{FuzzTarget, assert_printable, owned};
 
-pub const TARGET: Target = Target {
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "bridges-file",
     check,
     seeds: || owned(SEEDS),

@@ -12,7 +12,7 @@ mod template;
 mod tests;
 
 /// A parser, with the properties that it must keep on every input.
-pub struct Target {
+pub struct FuzzTarget {
     /// What selects it in `tests/fuzz/run`.
     pub name: &'static str,
     /// Panics if a property is broken. Tells whether the input was valid enough to try them all.
@@ -23,7 +23,7 @@ pub struct Target {
     tokens: &'static [u8],
 }
 
-impl Target {
+impl FuzzTarget {
     /// Tokens for mutation to insert.
     pub fn dictionary(&self) -> Vec<&'static [u8]> {
         self.tokens.split(|byte| *byte == b' ').collect()
@@ -31,7 +31,7 @@ impl Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: [FuzzTarget; 7] = [
     mqtt::TARGET,
     selector::TARGET,
     path::TARGET,

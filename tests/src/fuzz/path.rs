@@ -2,12 +2,12 @@
 
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
-use shardbridge_core::envelope::Value;
 use shardbridge_core::fuzzing::JsonPath;
+use shardbridge_core::message::Value;
 
-use super::{Target, assert_printable, fields, owned};
+use super::{FuzzTarget, assert_printable, fields, owned};
 
-pub const TARGET: Target = Target {
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "path",
     check,
     seeds: || owned(SEEDS),

@@ -1,13 +1,13 @@
 //! What a segment gives, it gives again when rewritten. An input is a body, which gets good checksums.
 
-use shardbridge_core::envelope::{Envelope, Property, Value};
+use shardbridge_core::message::{Envelope, Property, Value};
 use shardbridge_shards::store::outbox::{
     Destination, FileId, Part, Segment, SegmentBuilder, Stamp, Stored, fuzzing,
 };
 
-use super::Target;
+use super::FuzzTarget;
 
-pub const TARGET: Target = Target {
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "segment",
     check,
     seeds,

@@ -1,11 +1,11 @@
 //! Selectors obey three-valued logic. An input is a text header's value, and below it a selector.
 
-use shardbridge_core::envelope::{Envelope, Property, Value};
 use shardbridge_core::fuzzing::ThreeValuedSelector as Selector;
+use shardbridge_core::message::{Envelope, Property, Value};
 
-use super::{Target, assert_printable, fields, owned};
+use super::{FuzzTarget, assert_printable, fields, owned};
 
-pub const TARGET: Target = Target {
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "selector",
     check,
     seeds: || owned(SEEDS),

@@ -2,9 +2,9 @@
 
 use shardbridge_core::bridges::{Awaited, Bridge, BridgesFile, Command, Script, Step};
 
-use super::{Target, assert_printable, owned};
+use super::{FuzzTarget, assert_printable, owned};
 
-pub const TARGET: Target = Target {
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "shell",
     check,
     seeds: || owned(SEEDS),

@@ -1,12 +1,13 @@
 //! No message reshapes an address. An input's lines are a template, a source, a header and a payload.
 
-use shardbridge_core::envelope::{Envelope, Value};
 use shardbridge_core::fuzzing::AddressTemplate;
-use shardbridge_core::ports::{AddressStyle, places::Pattern};
+use shardbridge_core::message::{Envelope, Value};
+use shardbridge_core::ports::AddressStyle;
+use shardbridge_core::ports::places::Pattern;
 
-use super::{Target, assert_printable, fields, owned};
+use super::{FuzzTarget, assert_printable, fields, owned};
 
-pub const TARGET: Target = Target {
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "template",
     check,
     seeds: || owned(SEEDS),

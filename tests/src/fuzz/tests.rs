@@ -26,7 +26,7 @@ fn mutate(input: &mut Vec<u8>, dictionary: &[&[u8]], seeds: &[Vec<u8>], rng: &mu
     input.splice(start..input.len().min(start + removed), inserted);
 }
 
-fn try_mutants(target: &Target) {
+fn try_mutants(target: &FuzzTarget) {
     let check = |input: &[u8]| {
         std::panic::catch_unwind(|| (target.check)(input))
             .unwrap_or_else(|_| panic!("the input was b\"{}\"", input.escape_ascii()))

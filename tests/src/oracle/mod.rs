@@ -59,7 +59,7 @@ pub struct Oracle {
     open: u64,
     /// The latest first delivery for each stream, key and binding.
     latest: BTreeMap<(usize, u32, Binding), u64>,
-    /// The deliveries that had been refused when a router ended.
+    /// The deliveries that had been refused when a router ended, or their session moved.
     unburied: BTreeSet<(u64, Binding)>,
     /// The deliveries to each stream's binding, and their count when a message was first refused there.
     accepted: BTreeMap<(usize, Binding), u64>,
@@ -311,6 +311,9 @@ impl Oracle {
 
     /// A replica has been granted the source session of `stream` under `token`.
     pub fn granted(&mut self, stream: usize, token: u64) -> Result<(), Violation> {
+        // An owner that has lost its lease can write a dead letter no more than one that has crashed.
+        let refused = self.first_refusals.keys();
+        (self.unburied).extend(refused.filter(|(id, _)| Self::place(*id).0 == stream));
         let newest = std::mem::replace(&mut self.tokens[stream], token);
         if token <= newest {
             return Err(Violation::TokenFell { token, newest });

@@ -271,7 +271,7 @@ fn on_rabbitmq_a_place_is_an_exchange_and_a_key_even_where_the_config_shows_no_b
         for observer in &observers {
             let received = observer.wait_for_messages(number + 1);
             assert_eq!(
-                crate::rabbitmq_rig::numbers(&received),
+                crate::rabbitmq::rig::numbers(&received),
                 Vec::from_iter(0..=number)
             );
         }

@@ -3,10 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use shardbridge_core::plan::Settings;
+use shardbridge_core::ports::settings::Settings;
 
+use crate::base::failure::Usage;
 use crate::control::Running;
-use crate::failure::Usage;
 
 pub(crate) enum Admin {}
 

@@ -7,7 +7,7 @@ use shardbridge_core::line;
 
 use super::reply::{self, Answer, Refusal};
 use super::{bridges, dlq, topology};
-use crate::commands::explain;
+use crate::cli::explain;
 use crate::control::Running;
 
 pub(super) type Query = [(String, String)];

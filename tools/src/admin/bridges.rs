@@ -5,7 +5,7 @@ use serde_json::json;
 use super::reply::{self, Answer, Refusal};
 use crate::control::Running;
 use crate::control::bridges::{self, Edit, Entry, NoSuchBridge};
-use crate::reload::Refused;
+use crate::runtime::reload::Refused;
 
 pub(super) fn list(router: &Running) -> Answer {
     // A config without the section has none.

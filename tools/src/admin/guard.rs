@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use shardbridge_core::plan::ApiKey;
+use shardbridge_core::ports::settings::ApiKey;
 use shardbridge_transports::http::blocking::Head;
 
 use super::reply::Refusal;

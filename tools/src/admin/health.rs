@@ -7,7 +7,7 @@ use shardbridge_transports::http::blocking::Reply;
 
 use super::reply;
 use crate::control::Running;
-use crate::status::{Readiness, RouteState};
+use crate::observe::status::{Readiness, RouteState};
 
 pub(super) fn live() -> Reply {
     reply::json(200, &json!({"status": "live"}))

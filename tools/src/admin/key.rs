@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::Context;
-use shardbridge_core::plan::{ApiKey, Settings};
+use shardbridge_core::ports::settings::{ApiKey, Settings};
 
 /// It holds the key alone, so that scripts can read it with `cat`.
 const FILE: &str = "admin_api_key";

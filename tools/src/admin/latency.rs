@@ -5,10 +5,12 @@ use clap::ValueEnum;
 use super::api::Query;
 use super::reply::{self, Answer, Refusal};
 use crate::control::Running;
-use crate::latency::{Export, Format, Unavailable};
+use crate::observe::latency::{Export, Format, Unavailable};
 
 pub(super) fn export(router: &Running, query: &Query) -> Answer {
-    let text = parse(query).map_err(Refusal::bad_request)?.render(router)?;
+    let text = parse(query)
+        .map_err(Refusal::bad_request)?
+        .render(&router.reporter)?;
     Ok(reply::whole("text/plain; charset=utf-8", text))
 }
 

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use shardbridge_core::plan::{ApiKey, Settings};
+use shardbridge_core::ports::settings::{ApiKey, Settings};
 use shardbridge_transports::http::Reservation;
 use shardbridge_transports::http::blocking::{Head, Reply, Server, Service, Serving};
 

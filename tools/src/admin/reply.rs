@@ -3,7 +3,7 @@
 use serde::Serialize;
 use shardbridge_transports::http::blocking::{Content, Reply, Stream};
 
-use crate::failure;
+use crate::base::failure;
 
 pub(super) const JSON: &str = "application/json";
 pub(super) const JSON_LINES: &str = "application/x-ndjson";

@@ -7,7 +7,7 @@ use anyhow::Context;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use shardbridge_shards::Pulse;
 
-use crate::reload::lock;
+use crate::base::lock;
 
 const BEAT: Duration = Duration::from_secs(1);
 /// Beats are counted and no clock is read, so a process that was suspended as a whole is not stuck.

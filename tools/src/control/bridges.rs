@@ -7,13 +7,15 @@ use anyhow::{Context, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use shardbridge_core::bridges::{Bridge, BridgesFile, Destination};
-use shardbridge_core::config::{BridgeInputs, Loaded, Severity};
-use shardbridge_core::plan::{BridgesPlan, Plan, Settings};
+use shardbridge_core::compile::{BridgeInputs, Loaded};
+use shardbridge_core::plan::{BridgesPlan, Plan};
+use shardbridge_core::ports::settings::Settings;
+use shardbridge_core::syntax::Severity;
 
 use super::{Access, Request, wire};
-use crate::config_file;
-use crate::data_dir::DataDir;
-use crate::reload::{Reloader, bridges_file};
+use crate::base::config_file;
+use crate::base::data_dir::DataDir;
+use crate::runtime::reload::{Reloader, bridges_file};
 
 const COMMAND: &str = "admin";
 /// What a request's line holds besides the request.

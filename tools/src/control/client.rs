@@ -11,7 +11,7 @@ use anyhow::{anyhow, bail, ensure};
 use super::request::Asker;
 use super::wire::{self, Call, Greeting, Reply};
 use super::{Request, socket};
-use crate::failure::Output;
+use crate::base::failure::Output;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 /// Long work sends signs of life well within this.

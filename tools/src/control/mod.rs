@@ -19,9 +19,9 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use shardbridge_core::plan::Settings;
+use shardbridge_core::ports::settings::Settings;
 
-use crate::data_dir::{DataDir, Visit};
+use crate::base::data_dir::{DataDir, Visit};
 use client::Client;
 use request::{Asker, State};
 pub(crate) use request::{Request, Running};

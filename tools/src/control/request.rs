@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
-use shardbridge_core::plan::{Limits, Settings, StoreLocation};
-use shardbridge_shards::EngineHandle;
-use shardbridge_shards::Ledgers;
+use shardbridge_core::message::Limits;
+use shardbridge_core::ports::settings::{Settings, StoreLocation};
 use shardbridge_shards::store::{DeadLetters, MemoryDisk};
+use shardbridge_shards::{EngineHandle, Ledgers};
 
 use super::bridges::{self, Edit};
 use super::dlq::{self, Claims, DlqList, DlqRedrive, Flight, Selection};
 use super::subscriptions::{self, Seed};
 use super::tap::{Session, TapRequest, Taps};
-use crate::latency::Export;
-use crate::reload::{FileId, Refused, Reloader};
-use crate::status::Reporter;
+use crate::observe::latency::Export;
+use crate::observe::status::Reporter;
+use crate::runtime::reload::{FileId, Refused, Reloader};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -65,7 +65,7 @@ impl Request {
                 &router.reporter.status(),
             )?),
             (Self::Latency(export), State::Running(router, _)) => {
-                Ok(asker.out.write_all(&export.render(router)?)?)
+                Ok(asker.out.write_all(&export.render(&router.reporter)?)?)
             }
             (Self::Reload { file }, State::Running(router, _)) => {
                 // A refusal is an answer, as a failure has room for only one line.

@@ -17,8 +17,8 @@ use super::dlq::Flight;
 use super::request::{Asker, Running, State};
 use super::wire::{self, Call, Greeting, Pieces, Reply};
 use super::{Request, socket};
-use crate::data_dir::DataDir;
-use crate::{failure, text};
+use crate::base::data_dir::DataDir;
+use crate::base::{failure, text};
 
 const CLIENTS_MAX: usize = 128;
 /// How many of those may wait for their reader. The rest are for commands that are soon over.

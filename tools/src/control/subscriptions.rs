@@ -4,8 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shardbridge_core::plan::{Settings, StoreLocation};
 use shardbridge_core::ports::ledger::LedgerPage;
+use shardbridge_core::ports::settings::{Settings, StoreLocation};
 use shardbridge_shards::Ledgers;
 
 /// The answer to a listing.

@@ -1,7 +1,8 @@
 //! A tap as a stream of JSON lines, for the `tap` command and the admin API alike.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -14,8 +15,8 @@ use shardbridge_core::routing::MessageSelector;
 use shardbridge_shards::{Sample, Tap};
 
 use super::Running;
-use crate::reload::Reloader;
-use crate::text;
+use crate::base::text;
+use crate::runtime::reload::Reloader;
 
 pub(crate) const RATE_DEFAULT: u32 = 10;
 const RATE_MAX: u32 = 1000;

@@ -5,16 +5,17 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use shardbridge_core::config::{BridgeInputs, Diagnostic};
+use shardbridge_core::compile::BridgeInputs;
 use shardbridge_core::plan::Plan;
 use shardbridge_core::routing::extension::{Extensions, Inspection, Processor};
+use shardbridge_core::syntax::Diagnostic;
 use shardbridge_shards::{Driver, EngineOptions, SHARDS_MAX};
 use shardbridge_transports::embedded::{self, Sink, Transport};
 
 use super::app::{self, App};
 use super::{Config, Error, Router};
-use crate::config_file;
-use crate::data_dir::DataDir;
+use crate::base::config_file;
+use crate::base::data_dir::DataDir;
 
 pub(super) enum Source {
     File(PathBuf),
@@ -130,8 +131,8 @@ impl Builder {
             redrive_only: false,
         };
         let data_dir = DataDir::claim(&plan.settings.data_dir, "library").map_err(Error::failed)?;
-        let running =
-            crate::router::Router::start(plan, options, data_dir, None).map_err(Error::failed)?;
+        let running = crate::daemon::router::Router::start(plan, options, data_dir, None)
+            .map_err(Error::failed)?;
         Router::opened(running, &opened_inlets)
     }
 }

@@ -1,6 +1,6 @@
 //! The library's error.
 
-use shardbridge_core::config::{Diagnostic, Severity};
+use shardbridge_core::syntax::{Diagnostic, Severity};
 
 /// Why a router did not start, or stopped by itself. Its text names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
@@ -16,7 +16,7 @@ pub enum Error {
 
 impl Error {
     pub(super) fn failed(error: anyhow::Error) -> Self {
-        Self::Failed(crate::failure::describe(&error))
+        Self::Failed(crate::base::failure::describe(&error))
     }
 
     pub(super) fn config(

@@ -17,7 +17,7 @@ pub use self::builder::Builder;
 use self::builder::Source;
 pub use self::config::{Config, Entry, Route};
 pub use self::error::Error;
-use crate::router::{self, Totals};
+use crate::daemon::router::{self, Totals};
 
 /// A running router. Dropping it stops it without a drain: what was in flight stays unacknowledged.
 pub struct Router {

@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::acks::Unacknowledged;
-use super::bridging::Taps;
+use super::bridging::BridgedQueues;
 use super::client::{Connection, Content, Event, Failure, Intake};
 use super::inspection::{self, inspect};
 use super::kinds::{self, Kind};
@@ -77,21 +77,21 @@ impl Consumer {
         let options = &self.link.options;
         let mut subscriptions = Subscriptions::new(options.exclusive, &self.refused);
         let mut offsets = None;
-        let (mut connection, taps) = if let Some(sources) = &options.bridged {
-            let mut taps = Taps::recall(sources, self.ledger.as_deref(), feed).await;
-            if taps.count_max() == 0 {
+        let (mut connection, bridged) = if let Some(sources) = &options.bridged {
+            let mut bridged = BridgedQueues::recall(sources, self.ledger.as_deref(), feed).await;
+            if bridged.count_max() == 0 {
                 // With nothing to read it needs no connection, and only waits to be closed.
                 feed.up();
                 feed.acknowledged(&mut Vec::new()).await;
                 return Ok(());
             }
-            let mut connection = self.connect("", taps.count_max()).await?;
-            let consumed = taps.set_up(&mut connection, feed).await?;
-            for (position, tap) in taps.all.iter().enumerate() {
+            let mut connection = self.connect("", bridged.count_max()).await?;
+            let consumed = bridged.set_up(&mut connection, feed).await?;
+            for (position, bridged_queue) in bridged.all.iter().enumerate() {
                 let is_needed = consumed.binary_search(&position).is_ok();
-                subscriptions.add(tap.queue.clone(), is_needed, None);
+                subscriptions.add(bridged_queue.queue.clone(), is_needed, None);
             }
-            (connection, Some(taps))
+            (connection, Some(bridged))
         } else {
             (
                 self.declare(&mut subscriptions, &mut offsets, feed).await?,
@@ -100,7 +100,13 @@ impl Consumer {
         };
         connection.limit_prefetch(options.prefetch_count).await?;
         let result = self
-            .flow(connection, &mut subscriptions, taps, offsets.as_mut(), feed)
+            .flow(
+                connection,
+                &mut subscriptions,
+                bridged,
+                offsets.as_mut(),
+                feed,
+            )
             .await;
         if let Some(offsets) = offsets {
             offsets.finish().await;
@@ -193,7 +199,7 @@ impl Consumer {
         &self,
         mut connection: Connection,
         subscriptions: &mut Subscriptions<'_>,
-        mut taps: Option<Taps<'_>>,
+        mut bridged: Option<BridgedQueues<'_>>,
         mut offsets: Option<&mut Offsets>,
         feed: &Feed,
     ) -> Result<(), Failure> {
@@ -221,7 +227,7 @@ impl Consumer {
                     Some(Event::Content(content)) => {
                         let position = offsets.as_ref().and_then(|_| queue_of(&content));
                         let delivery = self
-                            .read(content, now_ms, taps.as_mut())
+                            .read(content, now_ms, bridged.as_mut())
                             .ok_or_else(|| Failure::malformed("a delivery that cannot be read"))?;
                         if delivery.adapted > 0 {
                             feed.count_adapted(delivery.adapted);
@@ -258,12 +264,12 @@ impl Consumer {
             {
                 Pacer::pause().await;
             }
-            let sweep_due =
-                (taps.as_ref().filter(|_| !is_stopping)).and_then(|taps| taps.sweeper.due());
+            let sweep_due = (bridged.as_ref().filter(|_| !is_stopping))
+                .and_then(|bridged| bridged.sweeper.due());
             tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(sweep_due.map(sleep_until)) => {
-                    if let Some(Taps { sweeper, all, .. }) = &mut taps {
+                    if let Some(BridgedQueues { sweeper, all, .. }) = &mut bridged {
                         sweeper.round(self, all, &unacknowledged, subscriptions).await;
                         feed.set_retirement(sweeper.retirement());
                     }
@@ -315,14 +321,24 @@ impl Consumer {
     }
 
     #[inline]
-    fn read(&self, content: Content, now_ms: u64, taps: Option<&mut Taps<'_>>) -> Option<Delivery> {
-        let Some(taps) = taps else {
+    fn read(
+        &self,
+        content: Content,
+        now_ms: u64,
+        bridged: Option<&mut BridgedQueues<'_>>,
+    ) -> Option<Delivery> {
+        let Some(bridged) = bridged else {
             return decode(content, now_ms, self.message_bytes_max, None);
         };
-        let tap = taps.all.get_mut(queue_of(&content)?)?;
-        let mut delivery = decode(content, now_ms, self.message_bytes_max, Some(&tap.source))?;
-        tap.last_tag = delivery.tag;
-        delivery.fault = delivery.fault.or_else(|| tap.fault());
+        let bridged_queue = bridged.all.get_mut(queue_of(&content)?)?;
+        let mut delivery = decode(
+            content,
+            now_ms,
+            self.message_bytes_max,
+            Some(&bridged_queue.source),
+        )?;
+        bridged_queue.last_tag = delivery.tag;
+        delivery.fault = delivery.fault.or_else(|| bridged_queue.fault());
         Some(delivery)
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use lapin::types::{AMQPValue, ShortString};
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::ledger::{Ledger, LedgerKey};
 use tokio::time::timeout;
 

@@ -6,7 +6,7 @@ use shardbridge_core::ports::places::{Inflow, Pattern, Reads, Site, Writes};
 
 use super::options::{Broker, ReceiverOptions, SenderOptions};
 use super::topology::{Binding, ExchangeKind};
-use crate::site;
+use crate::common::site;
 
 pub fn site(session: &Session<'_>, broker: &Broker) -> Site {
     let authorities = (broker.nodes.iter()).map(|node| site::authority(&node.host, node.port));

@@ -20,8 +20,8 @@ use super::options::SenderOptions;
 use super::topology::tolerate;
 use super::wire::{PUBLISH, RETURN, Reader};
 use super::{Blueprint, unix_ms};
+use crate::common::poison::{Clue, PoisonHunt};
 use crate::edge::{Down, DownKind, Pacer, Parcel, Sends, Target};
-use crate::poison::{Clue, PoisonHunt};
 
 /// With this much output unwritten, no more is encoded.
 const OUTPUT_BYTES_MAX: usize = 256 << 10;

@@ -35,7 +35,7 @@ pub enum Demand {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum ConsumerState {
     Idle,
     /// A cancel before the consumer is confirmed crashes the channel on RabbitMQ 3.10.
     Starting,
@@ -45,7 +45,7 @@ enum Stage {
 
 struct Subscription {
     queue: SourceQueue,
-    stage: Stage,
+    stage: ConsumerState,
     /// Counts its consumers. Each has a tag of its own, as a queue may still know the last one.
     generation: u64,
     is_needed: bool,
@@ -75,7 +75,7 @@ impl<'a> Subscriptions<'a> {
         self.all.push(Subscription {
             trouble: trouble.or_else(|| lock(self.refused).get(&queue.name).cloned()),
             queue,
-            stage: Stage::Idle,
+            stage: ConsumerState::Idle,
             generation: 0,
             is_needed,
         });
@@ -92,7 +92,7 @@ impl<'a> Subscriptions<'a> {
 
     /// Whether the queue at `position` has no consumer, and so no delivery on its way.
     pub fn is_idle(&self, position: usize) -> bool {
-        self.all[position].stage == Stage::Idle
+        self.all[position].stage == ConsumerState::Idle
     }
 
     /// Queues the requests that `demand` calls for. Returns whether anything may have changed.
@@ -118,14 +118,16 @@ impl<'a> Subscriptions<'a> {
                     Demand::Stop => true,
                 };
             match own.stage {
-                Stage::Idle if demand == Demand::Fetch && !must_end && own.trouble.is_none() => {
-                    (own.stage, own.generation) = (Stage::Starting, own.generation + 1);
+                ConsumerState::Idle
+                    if demand == Demand::Fetch && !must_end && own.trouble.is_none() =>
+                {
+                    (own.stage, own.generation) = (ConsumerState::Starting, own.generation + 1);
                     let tag = consumer_tag(position, own.generation);
                     let start = offsets.and_then(|offsets| offsets.start(position));
                     connection.queue(&consume(&own.queue.name, tag, self.is_exclusive, start))?;
                 }
-                Stage::Consuming if must_end => {
-                    own.stage = Stage::Cancelling;
+                ConsumerState::Consuming if must_end => {
+                    own.stage = ConsumerState::Cancelling;
                     connection.queue(&cancel(consumer_tag(position, own.generation)))?;
                 }
                 _ => {}
@@ -136,26 +138,30 @@ impl<'a> Subscriptions<'a> {
 
     pub fn started(&mut self, tag: &ShortString) {
         if let Some(own) = self.change(tag) {
-            own.stage = Stage::Consuming;
+            own.stage = ConsumerState::Consuming;
         }
     }
 
     pub fn cancelled(&mut self, tag: &ShortString) {
         if let Some(own) = self.change(tag) {
-            own.stage = Stage::Idle;
+            own.stage = ConsumerState::Idle;
         }
     }
 
     /// The broker has ended a consumer by itself. `describe` words that for the queue's name.
     pub fn evicted(&mut self, tag: &ShortString, describe: impl FnOnce(&str) -> String) {
         if let Some(own) = self.change(tag) {
-            (own.stage, own.trouble) = (Stage::Idle, Some(describe(own.queue.name.as_str())));
+            (own.stage, own.trouble) =
+                (ConsumerState::Idle, Some(describe(own.queue.name.as_str())));
         }
     }
 
     /// The broker has closed the channel over a request to consume. It answers those in order.
     pub fn note_refusal(&self, cause: String) {
-        let starting = self.all.iter().find(|own| own.stage == Stage::Starting);
+        let starting = self
+            .all
+            .iter()
+            .find(|own| own.stage == ConsumerState::Starting);
         if let Some(own) = starting.filter(|_| self.all.len() > 1) {
             lock(self.refused).insert(own.queue.name.clone(), cause);
         }
@@ -173,7 +179,9 @@ impl<'a> Subscriptions<'a> {
     }
 
     pub fn is_starting(&self) -> bool {
-        self.all.iter().any(|own| own.stage == Stage::Starting)
+        self.all
+            .iter()
+            .any(|own| own.stage == ConsumerState::Starting)
     }
 
     /// For the queues that are in trouble and, in a pause, those that no consumer watches over.
@@ -181,7 +189,7 @@ impl<'a> Subscriptions<'a> {
         let is_paused = matches!(self.met, Some(Demand::Pause { .. }));
         let refused = lock(self.refused);
         (self.all.iter().enumerate())
-            .filter(|(_, own)| own.is_needed && own.stage == Stage::Idle)
+            .filter(|(_, own)| own.is_needed && own.stage == ConsumerState::Idle)
             .filter(|(_, own)| is_paused || own.trouble.is_some())
             .map(|(position, own)| Check {
                 position,
@@ -200,7 +208,7 @@ impl<'a> Subscriptions<'a> {
             if trouble.is_none() {
                 lock(self.refused).remove(&own.queue.name);
             }
-            if own.stage == Stage::Idle {
+            if own.stage == ConsumerState::Idle {
                 own.trouble = trouble;
             }
         }

@@ -3,8 +3,8 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use shardbridge_core::bridges::{Destination, Kind};
-use shardbridge_core::config::{Key, Shape};
 use shardbridge_core::ports::bridging::{Bridging, Reading, Side, Source};
+use shardbridge_core::syntax::{Key, Shape};
 
 use super::Amqp10;
 

@@ -10,7 +10,7 @@ use fe2o3_amqp::link::{
 use fe2o3_amqp::session::BeginError;
 use fe2o3_amqp::types::definitions::{self, ErrorCondition};
 use fe2o3_amqp::types::primitives::Symbol;
-use shardbridge_core::reason::ReasonCode;
+use shardbridge_core::message::ReasonCode;
 
 const TEXT_CHARS_MAX: usize = 500;
 

@@ -1,14 +1,13 @@
 //! Where a service that is built on AMQP 1.0 differs from a plain broker.
 
 use fe2o3_amqp::types::primitives::{Array, Symbol};
-use shardbridge_core::envelope::Envelope;
-use shardbridge_core::reason::Reason;
+use shardbridge_core::message::{Envelope, Reason};
 
 use super::connection::{Broker, Connection, Login, Payload};
 use super::failure::{Class, Condition, Failure};
 use super::mapping::Dialect;
+use crate::common::poison::Clue;
 use crate::edge::{Down, DownKind};
-use crate::poison::Clue;
 
 /// A kind of peer. It outlives connections.
 pub trait Profile: Send + Sync + 'static {

@@ -7,7 +7,7 @@ use super::connection::Broker;
 use super::hooks::Standard;
 use super::source::Inlet;
 use super::target::Outlet;
-use crate::site;
+use crate::common::site;
 
 pub fn site(session: &Session<'_>, broker: &Broker) -> Site {
     let mut site = site::of_session(

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 use shardbridge_core::bridges::{Destination, Kind};
-use shardbridge_core::envelope::Envelope;
 use shardbridge_core::line;
-use shardbridge_core::plan::{DeliveryMode, Plan};
+use shardbridge_core::message::Envelope;
+use shardbridge_core::plan::Plan;
 use shardbridge_core::ports::bridging::SOURCE_ANNOTATION;
-use shardbridge_core::routing::{Verdict, Workspace};
+use shardbridge_core::routing::{DeliveryMode, Verdict, Workspace};
 
 use super::{MIXED, plan};
 

@@ -7,7 +7,7 @@ mod problems;
 use std::path::Path;
 
 use shardbridge_core::bridges::Bridge;
-use shardbridge_core::config::{BridgeInputs, Loaded, load_with_bridges};
+use shardbridge_core::compile::{BridgeInputs, Loaded, load_with_bridges};
 use shardbridge_core::plan::Plan;
 use shardbridge_core::routing::extension::Extensions;
 

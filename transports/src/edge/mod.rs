@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
-use crate::poison::Clue;
+use crate::common::poison::Clue;
 #[cfg(any(feature = "amqp091", feature = "amqp10"))]
 pub(crate) use pace::Pacer;
 pub(crate) use receiving::{Feed, Source, receiver};
@@ -41,7 +41,7 @@ pub(crate) struct Down {
 pub(crate) enum DownKind {
     /// No message brought it about. The wait grows for as long as none gets through.
     Outage,
-    /// One of the open sends may have. They are [hunted](crate::poison) for, with hardly a wait.
+    /// One of the open sends may have. They are [hunted](crate::common::poison) for, with hardly a wait.
     HangUp(Clue),
     /// The target has reported its refusals, and the engine sets the pace. The wait stays short.
     #[cfg_attr(not(any(feature = "http", feature = "sqs")), allow(dead_code))]

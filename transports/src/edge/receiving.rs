@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::ports::{
     Arrival, Fault, Link, LinkSetup, LinkState, Offer, Outgoing, Receipt, Room, Ticket, Turn,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::{
     Link, LinkSetup, LinkState, Offer, Outcome, Outgoing, Receipt, Room, Ticket, Turn,
 };
@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use super::status::{Phase, Status, Supervised};
 use super::{Down, DownKind, lock};
-use crate::poison::{Clue, PoisonHunt};
+use crate::common::poison::{Clue, PoisonHunt};
 
 /// The sending side of a protocol.
 pub(crate) trait Target: Send + Sync + 'static {

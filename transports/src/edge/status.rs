@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::{Down, DownKind, lock, runtime};
-use crate::poison::PromptRedials;
+use crate::common::poison::PromptRedials;
 
 /// The waits between attempts to connect.
 pub(crate) const RECONNECT: Backoff = Backoff {

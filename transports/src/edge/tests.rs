@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::*;
 use shardbridge_core::time::{Moment, Now};
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::task::Waker;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::{Arrival, Link, LinkState, Offer, Outgoing, Receipt, Ticket, Turn};
 use shardbridge_core::time::Now;
 use smallvec::smallvec;

@@ -6,10 +6,10 @@ mod sink;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use shardbridge_core::config::{Key, Shape};
 use shardbridge_core::ports::{
     self, Connector, Endpoints, Link, LinkPlan, LinkSetup, ReceiverPlan, SenderPlan, TransportKeys,
 };
+use shardbridge_core::syntax::{Key, Shape};
 
 pub use inlet::{Inlet, Pending, Stopped};
 pub use sink::{SendError, Sink};

@@ -3,9 +3,8 @@
 use std::task::Waker;
 
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::{Envelope, Reason, ReasonCode};
 use shardbridge_core::ports::{Link, LinkState, Offer, Outcome, Outgoing, Receipt, Ticket, Turn};
-use shardbridge_core::reason::{Reason, ReasonCode};
 use shardbridge_core::time::Now;
 
 use super::OpenError;

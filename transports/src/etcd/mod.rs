@@ -14,8 +14,8 @@ mod wire;
 use std::io;
 use std::sync::Arc;
 
-use shardbridge_core::config::Section;
 use shardbridge_core::ports::cluster::{ClusterStore, Connector};
+use shardbridge_core::syntax::Section;
 
 use options::Options;
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use http::Uri;
 use rustls::ClientConfig;
-use shardbridge_core::config::{Content, Section, Setting};
 use shardbridge_core::ports::cluster::key_prefix;
+use shardbridge_core::syntax::{Content, Section, Setting};
 use url::Url;
 
 use crate::net::tls;

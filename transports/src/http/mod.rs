@@ -10,8 +10,8 @@ mod webhook;
 
 use std::collections::HashMap;
 
-use shardbridge_core::config::Section;
 use shardbridge_core::ports::{Endpoints, LinkPlan, Transport, TransportKeys};
+use shardbridge_core::syntax::Section;
 
 pub use server::blocking;
 pub use server::{Reservation, SocketHold};

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use shardbridge_core::config::Key;
-use shardbridge_core::config::Shape::{
+use shardbridge_core::line;
+use shardbridge_core::ports::settings::Settings;
+use shardbridge_core::ports::{Connector, Endpoint, LinkPlan, Sender, SenderPlan};
+use shardbridge_core::syntax::Key;
+use shardbridge_core::syntax::Shape::{
     Any, Choice, Duration, Flag, Ignored, Integer, Refused, Section, Size, Text,
 };
-use shardbridge_core::line;
-use shardbridge_core::plan::Settings;
-use shardbridge_core::ports::{Connector, Endpoint, LinkPlan, Sender, SenderPlan};
 
 use super::{Paths, sse, webhook};
 use crate::edge::Parcel;

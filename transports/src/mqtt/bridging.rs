@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use shardbridge_core::bridges::{Destination, Kind};
-use shardbridge_core::ports::bridging::{Bridging, COMPILED_KEY, Reading, Side, Source};
+use shardbridge_core::ports::bridging::{Bridging, Reading, Side, Source};
+use shardbridge_core::syntax::COMPILED_KEY;
 
 use super::{Mqtt, topic};
 

@@ -6,7 +6,7 @@ use shardbridge_core::time::{Backoff, Moment};
 
 use super::codec::{Dialect, Malformed};
 use super::dialect::{Negotiator, Rebuff};
-use crate::poison::PromptRedials;
+use crate::common::poison::PromptRedials;
 
 /// A connection that lasts less counts as flapping.
 const STEADY_AFTER: Duration = Duration::from_secs(5);

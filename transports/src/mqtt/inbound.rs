@@ -2,8 +2,8 @@
 
 use std::io;
 
+use shardbridge_core::message::{Reason, ReasonCode};
 use shardbridge_core::ports::{Arrival, Fault, Receipt, Turn};
-use shardbridge_core::reason::{Reason, ReasonCode};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::acks::{self, Acks};
@@ -13,9 +13,10 @@ use super::connection::{Blame, Loss};
 use super::filters::Receivers;
 use super::mapping::{self, Identifiers};
 use super::output::Output;
-use super::oversize::{Cut, Shelf, Transfer};
+use super::oversize::{Cut, Transfer};
 use super::sorting::{Sighting, Sorter};
 use super::spill::{Popped, Record, Spill};
+use crate::net::scratch::Shelf;
 
 /// A packet up to this size is read into memory whatever the limit, which routing then applies.
 const MEMORY_BYTES_MIN: usize = 1 << 20;
@@ -343,7 +344,7 @@ impl Inbound {
             Err(wanted_bytes) => return Ok(Step::Wants(wanted_bytes)),
         };
         let packet_id = mapping::read_packet_id(input.bytes(), header)?;
-        let transfer = match self.shelf.begin(turn.io, input.bytes(), header, cut) {
+        let transfer = match Transfer::begin(&mut self.shelf, turn.io, input.bytes(), header, cut) {
             Ok(transfer) => transfer,
             Err(error) => return Ok(self.out_of_scratch(&error)),
         };

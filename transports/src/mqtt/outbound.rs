@@ -8,9 +8,8 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use shardbridge_core::envelope::Property;
+use shardbridge_core::message::{Property, Reason, ReasonCode};
 use shardbridge_core::ports::{Offer, Outcome, Outgoing, Ticket};
-use shardbridge_core::reason::{Reason, ReasonCode};
 use shardbridge_core::time::{Moment, Now};
 
 use super::codec::control::{self, Terms};
@@ -24,7 +23,7 @@ use super::options::{Retain, SenderOptions, V311_QOS2_SEND_MAXIMUM};
 use super::output::Output;
 use super::pace::Pace;
 use super::sorting::Sorter;
-use crate::poison::{Clue, PoisonHunt};
+use crate::common::poison::{Clue, PoisonHunt};
 
 /// A broker takes a QoS 2 PUBLISH whose id awaits PUBREL for a duplicate, and discards it. So the
 /// ids are few enough to release them all on a resumed session, and they rise with the messages, so

@@ -2,14 +2,13 @@
 //! streams into a scratch file, from which the dead-letter queue takes it.
 
 use std::io;
-use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use shardbridge_core::ports::{Fault, Io, ScratchFile, ScratchRange};
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Reason, ReasonCode};
+use shardbridge_core::ports::{Fault, Io, ScratchRange};
 
 use super::codec::{Header, Malformed, Qos, Version, put_packet, varint};
-use super::spill::SEGMENT_BYTES;
+use crate::net::scratch::Shelf;
 
 /// The part of an oversize packet that lies in a scratch file.
 pub struct Overflow {
@@ -89,6 +88,35 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    /// Starts on the packet at the start of `bytes`. The caller then skips to the cut.
+    pub fn begin(
+        shelf: &mut Shelf,
+        io: &mut dyn Io,
+        bytes: &[u8],
+        header: Header,
+        cut: Cut,
+    ) -> io::Result<Self> {
+        let range = shelf.reserve((header.size_bytes - cut.offset) as u64, || {
+            io.scratch_file()
+        })?;
+        let mut body = bytes[header.body_start..cut.offset].to_vec();
+        if cut.before_properties {
+            body.push(0);
+        }
+        let mut frame = Vec::new();
+        put_packet(&mut frame, header.first, &body);
+        let overflow = Overflow {
+            range,
+            packet_bytes: header.size_bytes,
+            has_properties: cut.before_properties,
+        };
+        Ok(Self {
+            frame,
+            overflow,
+            written: 0,
+        })
+    }
+
     /// Writes what belongs to the packet of `bytes`, and returns how much that was.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let count = bytes.len().min(self.missing_bytes());
@@ -106,57 +134,5 @@ impl Transfer {
 
     pub fn finish(self) -> (Bytes, Overflow) {
         (self.frame.into(), self.overflow)
-    }
-}
-
-/// Hands out scratch space. Packets share a file, so that a burst of them needs few descriptors.
-#[derive(Default)]
-pub struct Shelf {
-    file: Option<Weak<dyn ScratchFile>>,
-    used_bytes: u64,
-}
-
-impl Shelf {
-    /// Starts on the packet at the start of `bytes`. The caller then skips to the cut.
-    pub fn begin(
-        &mut self,
-        io: &mut dyn Io,
-        bytes: &[u8],
-        header: Header,
-        cut: Cut,
-    ) -> io::Result<Transfer> {
-        let file = match self.file.as_ref().and_then(Weak::upgrade) {
-            Some(file) if self.used_bytes < SEGMENT_BYTES => file,
-            _ => {
-                let file = io.scratch_file()?;
-                *self = Self {
-                    file: Some(Arc::downgrade(&file)),
-                    used_bytes: 0,
-                };
-                file
-            }
-        };
-        let range = ScratchRange {
-            file,
-            offset: self.used_bytes,
-            length: (header.size_bytes - cut.offset) as u64,
-        };
-        self.used_bytes += range.length;
-        let mut body = bytes[header.body_start..cut.offset].to_vec();
-        if cut.before_properties {
-            body.push(0);
-        }
-        let mut frame = Vec::new();
-        put_packet(&mut frame, header.first, &body);
-        let overflow = Overflow {
-            range,
-            packet_bytes: header.size_bytes,
-            has_properties: cut.before_properties,
-        };
-        Ok(Transfer {
-            frame,
-            overflow,
-            written: 0,
-        })
     }
 }

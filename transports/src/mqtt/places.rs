@@ -6,7 +6,7 @@ use shardbridge_core::ports::{Endpoint, Session};
 use super::codec::Version;
 use super::options::SessionOptions;
 use super::topic;
-use crate::site;
+use crate::common::site;
 
 pub fn site(session: &Session<'_>, options: &SessionOptions) -> Site {
     // The URLs of a session are ways to one broker, in any order.

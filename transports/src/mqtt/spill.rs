@@ -1,22 +1,20 @@
 //! PUBLISHes that had to be read before there was room for them, first in, first out.
 //!
-//! Records form one stream of bytes, which runs from `head` through the `segments` to `tail`. Nothing
-//! here is acknowledged or outlives the process, so nothing is synced and the format has no version.
+//! Records form one stream of bytes, which runs from `head` through the `spool` to `tail`. It ends with the
+//! process, so its format has no version.
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use shardbridge_core::ports::{Io, ScratchFile};
+use shardbridge_core::ports::Io;
 
 use super::buffer::ReceiveBuffer;
 use super::codec::{Dialect, Header, Malformed, Qos, Reader};
 use super::oversize::Overflow;
+use crate::net::scratch::Spool;
 
 const MEMORY_BYTES_MAX: usize = 1 << 20;
-/// A file takes no more once it has this much, so that disk space is given back in steps.
-pub const SEGMENT_BYTES: u64 = 64 << 20;
 const SPILL_BYTES_MAX: u64 = 8 << 30;
 /// The epoch, the time, the dialect, and whether there is an overflow.
 const PREFIX_BYTES: usize = 4 + 8 + 1 + 1;
@@ -47,12 +45,6 @@ impl Record {
     }
 }
 
-struct Segment {
-    file: Arc<dyn ScratchFile>,
-    read: u64,
-    written: u64,
-}
-
 /// What is at the front of the spill.
 pub enum Popped {
     Record(Record),
@@ -63,7 +55,7 @@ pub enum Popped {
 #[derive(Default)]
 pub struct Spill {
     head: ReceiveBuffer,
-    segments: VecDeque<Segment>,
+    spool: Spool,
     tail: VecDeque<u8>,
     overflows: VecDeque<Overflow>,
     records: u64,
@@ -92,26 +84,8 @@ impl Spill {
         if self.tail.len() < MEMORY_BYTES_MAX {
             return Ok(());
         }
-        let bytes = self.tail.make_contiguous();
-        match self
-            .segments
-            .back_mut()
-            .filter(|segment| segment.written < SEGMENT_BYTES)
-        {
-            Some(segment) => {
-                segment.file.write_at(segment.written, bytes)?;
-                segment.written += bytes.len() as u64;
-            }
-            None => {
-                let file = io.scratch_file()?;
-                file.write_at(0, bytes)?;
-                self.segments.push_back(Segment {
-                    file,
-                    read: 0,
-                    written: bytes.len() as u64,
-                });
-            }
-        }
+        self.spool
+            .push(self.tail.make_contiguous(), || io.scratch_file())?;
         self.tail.clear();
         self.tail.shrink_to(2 * MEMORY_BYTES_MAX);
         Ok(())
@@ -209,18 +183,9 @@ impl Spill {
 
     fn refill(&mut self, wanted_bytes: usize) -> io::Result<()> {
         let space = self.head.space(wanted_bytes);
-        let count = match self.segments.front_mut() {
-            Some(segment) => {
-                let count = (segment.written - segment.read).min(space.len() as u64);
-                segment
-                    .file
-                    .read_at(segment.read, &mut space[..count as usize])?;
-                segment.read += count;
-                self.segments
-                    .pop_front_if(|segment| segment.read == segment.written);
-                count as usize
-            }
-            None => io::Read::read(&mut self.tail, space)?,
+        let count = match self.spool.is_empty() {
+            true => io::Read::read(&mut self.tail, space)?,
+            false => self.spool.pop(space)?,
         };
         if count == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());

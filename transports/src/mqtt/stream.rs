@@ -7,7 +7,8 @@ use shardbridge_core::ports::{Io, SocketId};
 
 use super::options::Broker;
 use super::output::Output;
-use crate::net::{dial, tls::describe};
+use crate::net::dial;
+use crate::net::tls::describe;
 
 /// How much is encrypted for one write.
 const CIPHERTEXT_BYTES_MAX: usize = 256 << 10;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use shardbridge_core::words;
+use shardbridge_core::message::words;
 
 /// The longest string or binary field.
 pub const FIELD_BYTES_MAX: usize = u16::MAX as usize;

@@ -1,13 +1,10 @@
 //! A connection on the edge runtime, with or without TLS.
 
-use std::sync::Arc;
-
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 
 use super::{dial, tls};
+use crate::net::url::Security;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -16,7 +13,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 pub async fn open(
     host: &str,
     port: u16,
-    security: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    security: Option<Security>,
     first_address: usize,
 ) -> Result<Box<dyn Stream>, String> {
     let tcp = (dial::connect_async(host, port, first_address).await)

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::{CertificateError, ClientConfig};
-pub use shardbridge_core::config::TLS_KEYS as KEYS;
-use shardbridge_core::config::{Section, Setting};
+pub use shardbridge_core::syntax::TLS_KEYS as KEYS;
+use shardbridge_core::syntax::{Section, Setting};
 
 use super::certificate::{self, Origin, Pem, Renewed};
 use super::trust::{Authorities, Verifier};

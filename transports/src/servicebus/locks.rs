@@ -54,12 +54,12 @@ struct Lock {
 
 /// Which locks to renew when, by the serial numbers of their deliveries.
 #[derive(Default)]
-pub struct Ledger {
+pub struct HeldLocks {
     locks: HashMap<u64, Lock>,
     link_name: String,
 }
 
-impl Ledger {
+impl HeldLocks {
     pub fn insert(&mut self, serial: u64, token: LockToken, due: Instant) {
         self.locks.insert(
             serial,
@@ -110,7 +110,7 @@ impl Ledger {
 pub struct Locks {
     name: String,
     path: String,
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<HeldLocks>,
     added: Notify,
 }
 

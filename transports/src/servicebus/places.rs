@@ -4,7 +4,7 @@ use shardbridge_core::ports::places::{Reads, Site, Writes};
 
 use super::entity;
 use super::options::{Namespace, ReceiverOptions};
-use crate::site;
+use crate::common::site;
 
 pub fn reads(options: &ReceiverOptions) -> Reads {
     let path = &*options.path;

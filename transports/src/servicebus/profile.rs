@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shardbridge_core::envelope::{Envelope, Property, Value};
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 use tokio::task::unconstrained;
 
 use super::claims::Claims;

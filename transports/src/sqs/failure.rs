@@ -4,7 +4,7 @@ use std::error::Error;
 
 use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sqs::types::BatchResultErrorEntry;
-use shardbridge_core::reason::ReasonCode;
+use shardbridge_core::message::ReasonCode;
 
 const QUOTED_BYTES_MAX: usize = 400;
 

@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use shardbridge_core::config::Shape::{Any, Flag, Ignored, Integer, Refused, Size, Text};
-use shardbridge_core::config::{Key, Section, Setting};
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{Endpoint, Sender, TransportKeys};
+use shardbridge_core::syntax::Shape::{Any, Flag, Ignored, Integer, Refused, Size, Text};
+use shardbridge_core::syntax::{Key, Section, Setting};
 use url::Url;
 
 use super::limits::{self, MESSAGE_BYTES_MAX, VISIBILITY_MAX_S};

@@ -4,7 +4,7 @@ use shardbridge_core::ports::places::{Reads, Site, Writes};
 use url::Url;
 
 use super::options::{NamedQueue, ReceiverOptions, Service};
-use crate::site;
+use crate::common::site;
 
 pub fn reads(options: &ReceiverOptions) -> Reads {
     Reads::one(

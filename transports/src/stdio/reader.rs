@@ -7,14 +7,13 @@ use std::task::Waker;
 
 use bytes::Bytes;
 use crossbeam_channel::Sender;
-use shardbridge_core::envelope::Envelope;
 use shardbridge_core::line;
+use shardbridge_core::message::{Envelope, Reason, ReasonCode};
 use shardbridge_core::ports::{Arrival, Fault, LinkSetup, Receipt, ScratchRange};
-use shardbridge_core::reason::{Reason, ReasonCode};
 use smallvec::smallvec;
 
 use super::blocking;
-use crate::scratch::Scratch;
+use crate::net::scratch::Scratch;
 
 const READ_BYTES: usize = 64 << 10;
 const BATCH_LINES_MAX: usize = 256;

@@ -7,14 +7,12 @@ use std::task::{Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
-use shardbridge_core::envelope::Envelope;
 use shardbridge_core::line;
-use shardbridge_core::plan::Limits;
+use shardbridge_core::message::{Envelope, Limits, ReasonCode};
 use shardbridge_core::ports::{
     Arrival, Io, Link, LinkSetup, LinkState, Offer, Outcome, Outgoing, Room, ScratchFile, SocketId,
     Ticket, Turn,
 };
-use shardbridge_core::reason::ReasonCode;
 use shardbridge_core::time::{Moment, Now};
 
 use super::link::StdioLink;

@@ -6,8 +6,7 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::envelope::{Envelope, Value};
-use crate::plan::Limits;
+use crate::message::{Envelope, Limits, Value};
 use crate::ports::LOOP_HEADER;
 use crate::ports::places::Site;
 

@@ -7,13 +7,11 @@ mod marker;
 
 use std::sync::Arc;
 
+use super::{Binding, Dispatch, Trace};
+use crate::message::{Envelope, Reason, ReasonCode};
+use crate::ports::places::{Pattern, Reads, Site, Writes};
 pub(super) use marker::Marker;
 use marker::{Place, Scope};
-
-use super::{Binding, Dispatch, Trace};
-use crate::envelope::Envelope;
-use crate::ports::places::{Pattern, Reads, Site, Writes};
-use crate::reason::{Reason, ReasonCode};
 
 /// How many levels the prefixes of a mirror may have.
 const NESTED_LEVELS_MAX: usize = 32;
@@ -38,17 +36,17 @@ pub(crate) struct Guard {
     /// That of every message, if they share one.
     scope: Option<Scope>,
     /// By binding, and packed as a route may have thousands. `None` where there is no broker.
-    targets: Box<[Option<Target>]>,
+    targets: Box<[Option<Destination>]>,
     hops_max: usize,
 }
 
 #[derive(Clone, Copy)]
-enum Target {
+enum Destination {
     Fixed(Place),
     Addressed { scope: Scope, ignores_case: bool },
 }
 
-impl Target {
+impl Destination {
     fn new(writes: &Writes, realm: u64) -> Self {
         let addressed = Self::Addressed {
             scope: Scope::of_broker(&writes.site, realm).inner(writes.scope.as_bytes()),
@@ -99,7 +97,7 @@ impl Guard {
         self.scope = scope.map(|scope| self.broker.inner(scope.as_bytes()));
         let writes = bindings.iter().map(|binding| binding.sender().writes());
         self.targets = writes
-            .map(|writes| Some(Target::new(writes?, realm)))
+            .map(|writes| Some(Destination::new(writes?, realm)))
             .collect();
     }
 
@@ -183,12 +181,12 @@ impl Guard {
     /// Whether `address` puts another prefix before a place of the same broker, as a mirror of `#` does.
     fn is_nested_copy(
         &self,
-        target: Target,
+        target: Destination,
         address: &[u8],
         source: &[u8],
         marker: &Marker,
     ) -> bool {
-        let (Target::Addressed { scope, .. }, Some(prefix)) =
+        let (Destination::Addressed { scope, .. }, Some(prefix)) =
             (target, address.strip_suffix(source))
         else {
             return false;

@@ -4,12 +4,11 @@ use foldhash::HashMap;
 
 use super::{Rules, Scratch, dispatch};
 use crate::bridges::Destination;
-use crate::envelope::{Envelope, Value};
-use crate::json::Document;
-use crate::matching::{LookupKey, Matcher, Program, excerpt};
+use crate::message::json::Document;
+use crate::message::{Envelope, Reason, ReasonCode, Value, excerpt};
 use crate::ports::bridging::SOURCE_ANNOTATION;
-use crate::reason::{Reason, ReasonCode};
 use crate::routing::Dispatch;
+use crate::routing::matching::{LookupKey, Matcher, Program};
 
 /// The bridges of one source: each one's selector, in the order of the route's bindings.
 pub(crate) struct SourceBridges {

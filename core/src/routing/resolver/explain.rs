@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use super::{Method, Resolver, Rules, look_up};
-use crate::envelope::Envelope;
-use crate::json::Document;
-use crate::matching::{Field, describe, excerpt};
+use crate::message::json::Document;
+use crate::message::{Envelope, excerpt};
+use crate::routing::matching::{Field, describe};
 use crate::routing::{Binding, Check, Dispatch, Trace};
 
 /// Beyond so many, what does not match is only counted.

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use self::bridges::BridgeTable;
 pub(crate) use self::bridges::SourceBridges;
 use super::extension::{Inspection, MatchFunction};
+use super::matching::{Digits, Field, LookupTable, Matcher, Program, text_of};
 use super::{Address, Dispatch};
-use crate::envelope::Envelope;
-use crate::json::Document;
-use crate::matching::{Digits, Field, LookupTable, Matcher, Program, text_of};
-use crate::reason::{Reason, ReasonCode};
+use crate::message::json::Document;
+use crate::message::{Envelope, Reason, ReasonCode};
 
 /// A route's way to select bindings, which it knows by their positions in the route.
 pub(super) struct Resolver {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Method, Resolver, Rules};
-use crate::config::{Key, Section, Setting, Shape, closest};
-use crate::matching::{Field, Matcher, Program, shadows};
+use crate::routing::matching::{Field, Matcher, Program, shadows};
 use crate::routing::{Binding, RouteContext};
+use crate::syntax::{Key, Section, Setting, Shape, closest};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {

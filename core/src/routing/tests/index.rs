@@ -6,8 +6,8 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::json::{Buffers, Document};
-use crate::matching::{Matcher, Program, shadows};
+use crate::message::json::{Buffers, Document};
+use crate::routing::matching::{Matcher, Program, shadows};
 
 /// Values that one language or another takes for equal, as JSON and so as YAML.
 const VALUES: &[&str] = &[

@@ -8,24 +8,23 @@ mod routes;
 
 use std::sync::Arc;
 
-use super::*;
-use crate::config::{Report, Section, parse_yaml};
-use crate::envelope::Envelope;
+use super::{Policy, *};
 use crate::line;
-use crate::plan::{Limits, Policy};
+use crate::message::{Envelope, Limits};
 use crate::ports::{AddressStyle, ReceiverPlan, Sender, SenderPlan};
+use crate::syntax::{Report, Section, parse_yaml};
 
 const NOW_MS: u64 = 1000;
 const MQTT: AddressStyle = AddressStyle::MqttTopic {
     allow_empty_levels: false,
 };
 
-struct Target {
+struct FakeSender {
     style: AddressStyle,
     default_address: &'static str,
 }
 
-impl Sender for Target {
+impl Sender for FakeSender {
     fn default_address(&self) -> &str {
         self.default_address
     }
@@ -71,7 +70,7 @@ impl<'a> Setup<'a> {
     fn read(&self, keys: &str) -> (Route, String) {
         let report = Report::new("bridge.yaml");
         let parse = |yaml: String| parse_yaml(yaml.as_bytes(), &report, &|_| None).unwrap();
-        let target = Target {
+        let target = FakeSender {
             style: self.style,
             default_address: self.default_address,
         };

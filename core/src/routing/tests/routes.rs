@@ -1,5 +1,5 @@
 use super::*;
-use crate::plan::Disposal;
+use crate::routing::Disposal;
 
 const FAN_OUT: &str = "dispatch_mode: fan_out, delivery_mode: shared_outbox";
 const RULES: &str = "resolver: {type: rules, rules: [

@@ -10,14 +10,15 @@ mod switch;
 use std::collections::VecDeque;
 
 use shardbridge_core::time::Moment;
+use typed_index_collections::TiVec;
 
 use self::occupancy::Occupancy;
 pub(super) use self::switch::PATIENCE_MAX;
 use self::switch::{Signs, Switch};
-use super::Pass;
 use super::outbox::Outbox;
-use crate::topology::{Spill, Topology};
-use crate::work::Delivery;
+use super::pass::Pass;
+use super::work::Delivery;
+use crate::topology::{BindingIndex, Spill, Topology};
 
 /// With `max_in_flight`, this bounds what a source that cannot wait has in an outlet.
 const WINDOW_BYTES: usize = 8 << 20;
@@ -32,7 +33,7 @@ const ASIDE_COST_BYTES: usize = 1 << 10;
 /// A delivery's place in the counts of its lane, for as long as it is in an outlet.
 #[derive(Clone, Copy)]
 pub(super) struct Seat {
-    binding: u32,
+    binding: BindingIndex,
     size_bytes: u32,
     /// Its cohort in the window, unless it is set aside.
     cohort: Option<bool>,
@@ -80,10 +81,10 @@ struct Lane {
 impl Lane {
     #[inline]
     fn has_room(&self, delivery: &Delivery, topology: &Topology) -> bool {
-        let target = topology.target(delivery.target);
+        let leg = topology.leg(delivery.leg);
         // Any other source is held back by its own window.
-        target.spill != Spill::WhenLate
-            || (self.window.len() < topology.bindings[target.binding_index as usize].max_in_flight
+        leg.spill != Spill::WhenLate
+            || (self.window.len() < topology.bindings[leg.binding_index].max_in_flight
                 && self.window.size_bytes() < WINDOW_BYTES)
     }
 
@@ -95,10 +96,9 @@ impl Lane {
 /// The lanes of a shard.
 #[derive(Default)]
 pub(super) struct Lanes {
-    /// By binding.
-    lanes: Vec<Lane>,
+    lanes: TiVec<BindingIndex, Lane>,
     /// Those that get a look in each turn.
-    listed: Vec<u32>,
+    listed: Vec<BindingIndex>,
     aside_bytes: usize,
     sends: u64,
     has_made_room: bool,
@@ -110,8 +110,8 @@ impl Lanes {
     pub fn adopt(&mut self, topology: &Topology) {
         self.lanes
             .resize_with(topology.bindings.len(), Lane::default);
-        for binding in 0..self.lanes.len() as u32 {
-            let lane = &mut self.lanes[binding as usize];
+        for binding in self.lanes.keys() {
+            let lane = &mut self.lanes[binding];
             if !lane.is_empty() {
                 (lane.switch.has_leftovers, lane.is_swept) = (true, false);
                 self.list(binding);
@@ -122,35 +122,35 @@ impl Lanes {
     /// Whether a delivery may go straight to its outlet, if the outbox has nothing ahead of it.
     #[inline(always)]
     pub fn is_open(&self, delivery: &Delivery, pass: Pass<'_>) -> bool {
-        let target = pass.topology.target(delivery.target);
-        let lane = &self.lanes[target.binding_index as usize];
+        let leg = pass.topology.leg(delivery.leg);
+        let lane = &self.lanes[leg.binding_index];
         lane.queue.is_empty()
-            && !lane.switch.diverts(target.spill)
+            && !lane.switch.diverts(leg.spill)
             && lane.has_room(delivery, pass.topology)
     }
 
-    pub fn diverts(&self, binding: u32, spill: Spill) -> bool {
-        self.lanes[binding as usize].switch.diverts(spill)
+    pub fn diverts(&self, binding: BindingIndex, spill: Spill) -> bool {
+        self.lanes[binding].switch.diverts(spill)
     }
 
-    pub fn has_queue(&self, binding: u32) -> bool {
-        !self.lanes[binding as usize].queue.is_empty()
+    pub fn has_queue(&self, binding: BindingIndex) -> bool {
+        !self.lanes[binding].queue.is_empty()
     }
 
-    pub fn is_diverted(&self, binding: u32) -> bool {
-        self.lanes[binding as usize].switch.is_diverted()
+    pub fn is_diverted(&self, binding: BindingIndex) -> bool {
+        self.lanes[binding].switch.is_diverted()
     }
 
     /// Sends what spills as readily as `spill` through the outbox from now on. The caller must store what is held.
-    pub fn divert(&mut self, binding: u32, spill: Spill, now: Moment) {
-        self.lanes[binding as usize].switch.divert(spill, now);
+    pub fn divert(&mut self, binding: BindingIndex, spill: Spill, now: Moment) {
+        self.lanes[binding].switch.divert(spill, now);
         self.list(binding);
     }
 
     /// Keeps a delivery until there is room, and the outbox has handed out `after` records of its binding.
     pub fn queue(&mut self, delivery: Delivery, after: u64, pass: Pass<'_>) {
         let (binding, since) = (pass.binding_of(&delivery), pass.now.moment);
-        let lane = &mut self.lanes[binding as usize];
+        let lane = &mut self.lanes[binding];
         if lane.is_empty() {
             lane.silent_since = since;
         }
@@ -168,12 +168,12 @@ impl Lanes {
         let queues = self
             .listed
             .iter()
-            .flat_map(|&binding| &self.lanes[binding as usize].queue);
+            .flat_map(|&binding| &self.lanes[binding].queue);
         queues.map(|queued| (&queued.delivery, queued.since))
     }
 
     /// The bindings that have deliveries or are diverted.
-    pub fn listed(&self) -> &[u32] {
+    pub fn listed(&self) -> &[BindingIndex] {
         &self.listed
     }
 
@@ -181,11 +181,11 @@ impl Lanes {
     #[inline]
     pub fn next_queued(
         &mut self,
-        binding: u32,
+        binding: BindingIndex,
         outbox: &Outbox,
         pass: Pass<'_>,
     ) -> Option<Delivery> {
-        let lane = &mut self.lanes[binding as usize];
+        let lane = &mut self.lanes[binding];
         let front = lane.queue.front()?;
         let may_go = lane.has_room(&front.delivery, pass.topology)
             && outbox.has_handed_out(binding, front.after);
@@ -196,10 +196,10 @@ impl Lanes {
     /// number of records that they must then wait for.
     pub fn sift(
         &mut self,
-        binding: u32,
+        binding: BindingIndex,
         mut take: impl FnMut(Delivery) -> Option<(Delivery, u64)>,
     ) {
-        let lane = &mut self.lanes[binding as usize];
+        let lane = &mut self.lanes[binding];
         let kept = std::mem::take(&mut lane.queue)
             .into_iter()
             .filter_map(|queued| {
@@ -214,17 +214,17 @@ impl Lanes {
     }
 
     /// Whether `binding` has deliveries in an outlet that keep a source waiting.
-    pub fn is_holding(&self, binding: u32) -> bool {
-        self.lanes[binding as usize].holding > 0
+    pub fn is_holding(&self, binding: BindingIndex) -> bool {
+        self.lanes[binding].holding > 0
     }
 
     /// Counts a delivery that enters an outlet.
     #[inline(always)]
     pub fn seat(&mut self, delivery: &Delivery, pass: Pass<'_>) -> Seat {
-        let target = pass.topology.target(delivery.target);
-        let (binding, size_bytes) = (target.binding_index, delivery.message.envelope.size_bytes());
+        let leg = pass.topology.leg(delivery.leg);
+        let (binding, size_bytes) = (leg.binding_index, delivery.message.envelope.size_bytes());
         let holds_source = delivery.message.origin.waiter.holds_source();
-        let lane = &mut self.lanes[binding as usize];
+        let lane = &mut self.lanes[binding];
         if lane.window.len() + lane.aside == 0 {
             lane.silent_since = pass.now.moment;
         }
@@ -232,7 +232,7 @@ impl Lanes {
         lane.is_swept = false;
         let cohort = Some(lane.window.enter(size_bytes));
         // Under `shared_outbox` there is nothing to decide.
-        if !lane.is_listed && target.spill != Spill::AtOnce {
+        if !lane.is_listed && leg.spill != Spill::AtOnce {
             self.list(binding);
         }
         Seat {
@@ -245,7 +245,7 @@ impl Lanes {
 
     #[inline(always)]
     pub fn vacate(&mut self, seat: Seat, pass: Pass<'_>) {
-        let lane = &mut self.lanes[seat.binding as usize];
+        let lane = &mut self.lanes[seat.binding];
         lane.holding -= usize::from(seat.holds_source);
         self.has_made_room |= !lane.queue.is_empty();
         match seat.cohort {
@@ -254,21 +254,19 @@ impl Lanes {
                 lane.aside -= 1;
                 lane.aside_bytes -= seat.aside_bytes();
                 self.aside_bytes -= seat.aside_bytes();
-                (pass.topology.bindings[seat.binding as usize].vitals)
-                    .end_aside(seat.size_bytes as usize);
+                (pass.topology.bindings[seat.binding].vitals).end_aside(seat.size_bytes as usize);
             }
         }
     }
 
     /// Notes that a seated delivery has been copied to the outbox.
     pub fn release_source(&mut self, seat: &mut Seat) {
-        self.lanes[seat.binding as usize].holding -=
-            usize::from(std::mem::take(&mut seat.holds_source));
+        self.lanes[seat.binding].holding -= usize::from(std::mem::take(&mut seat.holds_source));
     }
 
     /// Gives a delivery's place in the window to another. False if it has none, or there is no room to do so.
     pub fn set_aside(&mut self, seat: &mut Seat, pass: Pass<'_>) -> bool {
-        let (lane, topology) = (&mut self.lanes[seat.binding as usize], pass.topology);
+        let (lane, topology) = (&mut self.lanes[seat.binding], pass.topology);
         let shard_bytes_max =
             topology.memory_budget_bytes / ASIDE_BUDGET_DIVISOR / topology.shard_count;
         let bytes_max = if self.aside_bytes < shard_bytes_max {
@@ -283,7 +281,7 @@ impl Lanes {
         lane.aside += 1;
         lane.aside_bytes += seat.aside_bytes();
         self.aside_bytes += seat.aside_bytes();
-        (topology.bindings[seat.binding as usize].vitals).set_aside(seat.size_bytes as usize);
+        (topology.bindings[seat.binding].vitals).set_aside(seat.size_bytes as usize);
         self.has_news = true;
         true
     }
@@ -296,29 +294,28 @@ impl Lanes {
 
     #[inline(always)]
     pub fn note_success(&mut self, seat: Seat, send_number: u64, pass: Pass<'_>) {
-        let lane = &mut self.lanes[seat.binding as usize];
+        let lane = &mut self.lanes[seat.binding];
         lane.silent_since = pass.now.moment;
         lane.last_accepted_send = lane.last_accepted_send.max(send_number);
     }
 
     /// Whether the target has accepted a send of the same binding that came after this one.
     pub fn is_passed(&self, seat: Seat, send_number: u64) -> bool {
-        self.lanes[seat.binding as usize].last_accepted_send > send_number
+        self.lanes[seat.binding].last_accepted_send > send_number
     }
 
     /// Looks at each lane, and appends those that must store what they hold to `spills`. Returns when to ask again.
     pub fn review(
         &mut self,
         outbox: &Outbox,
-        is_resting: impl Fn(u32) -> bool,
-        spills: &mut Vec<(u32, Spill)>,
+        spills: &mut Vec<(BindingIndex, Spill)>,
         pass: Pass<'_>,
     ) -> Moment {
         let (mut deadline, now) = (Moment::NEVER, pass.now.moment);
         self.has_made_room = false;
         self.listed.retain(|&binding| {
-            let (lane, placed) = (&mut self.lanes[binding as usize], &pass.topology.bindings[binding as usize]);
-            let sources = placed.sources.iter().map(|&link| &pass.topology.links[link as usize]);
+            let (lane, placed) = (&mut self.lanes[binding], &pass.topology.bindings[binding]);
+            let sources = placed.sources.iter().map(|&link| &pass.topology.links[link]);
             let queues = sources.clone().filter(|link| link.can_wait).map(|link| &link.vitals);
             let queue_wait = lane.queue.front().map(|queued| now - queued.since).unwrap_or_default();
             let signs = Signs {
@@ -327,7 +324,7 @@ impl Lanes {
                 active: lane.window.len() + lane.queue.len(),
                 aside: lane.aside,
                 holding: if lane.is_swept { 0 } else { lane.holding + lane.queue.len() },
-                is_resting: is_resting(binding),
+                is_resting: pass.orders.pauses.is_resting(binding),
                 is_caught_up: !lane.switch.is_diverted() || outbox.is_caught_up(binding),
                 patience: sources.filter(|link| !link.can_wait).map(|link| link.vitals.patience()).min(),
                 blocks_others: queues.clone().any(|vitals| vitals.takers().has_other_than(binding)),
@@ -365,8 +362,39 @@ impl Lanes {
         std::mem::take(&mut self.has_news)
     }
 
-    fn list(&mut self, binding: u32) {
-        if !std::mem::replace(&mut self.lanes[binding as usize].is_listed, true) {
+    /// `seats` are those of all deliveries in the outlets.
+    pub fn check_invariants(&self, seats: impl Iterator<Item = Seat>) {
+        let mut counts: TiVec<BindingIndex, [usize; 3]> = vec![[0; 3]; self.lanes.len()].into();
+        let mut aside_bytes = 0;
+        for seat in seats {
+            let [flowing, aside, holding] = &mut counts[seat.binding];
+            *if seat.is_aside() { aside } else { flowing } += 1;
+            *holding += usize::from(seat.holds_source);
+            aside_bytes += if seat.is_aside() {
+                seat.aside_bytes()
+            } else {
+                0
+            };
+        }
+        assert_eq!(
+            self.aside_bytes, aside_bytes,
+            "the lanes count the bytes that are set aside"
+        );
+        for (lane, seated) in self.lanes.iter().zip(counts) {
+            let counted = [lane.window.len(), lane.aside, lane.holding];
+            assert_eq!(
+                counted, seated,
+                "a lane counts its deliveries in the outlets"
+            );
+            assert!(
+                lane.is_listed || lane.queue.is_empty(),
+                "a lane with a queue gets turns"
+            );
+        }
+    }
+
+    fn list(&mut self, binding: BindingIndex) {
+        if !std::mem::replace(&mut self.lanes[binding].is_listed, true) {
             self.listed.push(binding);
         }
     }

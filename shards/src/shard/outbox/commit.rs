@@ -9,13 +9,13 @@ use shardbridge_core::time::{Backoff, Moment};
 
 use super::Outbox;
 use super::progress::Report;
-use crate::metrics::Stage;
-use crate::shard::Pass;
+use crate::observe::metrics::Stage;
 use crate::shard::exits::Exits;
+use crate::shard::mail::writer::{Commit, Task, Writer};
+use crate::shard::pass::Pass;
+use crate::shard::work::Ending;
 use crate::store::StoreError;
 use crate::store::outbox::{Done, Segment};
-use crate::work::Ending;
-use crate::writer::{Commit, Task, Writer};
 
 /// The index of the file that takes new messages.
 pub(super) const CURRENT: usize = 0;
@@ -86,9 +86,13 @@ impl Journal {
 }
 
 impl Outbox {
+    /// Starts a commit in mid-turn, if enough has gathered.
     #[inline]
-    pub fn has_ample_batch(&self) -> bool {
-        self.intake.staged_count() == AMPLE_BATCH
+    pub fn commit_if_ample(&mut self, exits: &mut Exits, pass: Pass<'_>) {
+        // A fence must be checked by a fresh clock, which only the end of the turn has.
+        if self.intake.staged_count() == AMPLE_BATCH && pass.topology.fences.is_empty() {
+            self.start_commits(exits, pass);
+        }
     }
 
     /// Whether a commit of new messages could start now.
@@ -97,8 +101,8 @@ impl Outbox {
     }
 
     pub(super) fn report(&mut self, report: Report, pass: Pass<'_>) {
-        let drain = &self.drains[report.drain as usize];
-        let binding = pass.topology.bindings[drain.binding as usize].id.clone();
+        let drain = &self.drains[report.drain];
+        let binding = pass.topology.bindings[drain.binding].id.clone();
         let journal = &mut self.journals[drain.file];
         journal.done.push(Done {
             binding,
@@ -184,8 +188,10 @@ impl Outbox {
             let is_whole = self.journals[file].unwritten.is_empty();
             let safe = if is_whole { self.committing.len() } else { 0 };
             for staged in self.committing.drain(..safe) {
-                exits.metrics[staged.route as usize].record(Stage::Commit, now - staged.since, 1);
-                exits.handoff.complete(staged.origin, Ending::Safe);
+                exits
+                    .metrics(staged.route)
+                    .record(Stage::Commit, now - staged.since, 1);
+                exits.handoff().complete(staged.origin, Ending::Safe);
             }
             segments
                 .iter()

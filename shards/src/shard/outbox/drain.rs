@@ -10,20 +10,20 @@ use smallvec::SmallVec;
 
 use super::progress::Progress;
 use super::twins::Twins;
-use crate::fence::UNFENCED;
-use crate::shard::Pass;
 use crate::shard::exits::Exits;
+use crate::shard::pass::Pass;
+use crate::shard::work::{Delivery, DrainIndex, Ending, Message, Origin, PartIndex, Waiter};
 use crate::store::outbox::Part;
-use crate::topology::Topology;
-use crate::work::{Delivery, Ending, Message, Origin, Waiter};
+use crate::topology::fence::UNFENCED;
+use crate::topology::{BindingIndex, LegIndex, Topology};
 
 /// A part that is being handed out.
 struct Current {
     part: Part,
     /// Its entry in [`Progress`].
-    index: u32,
-    /// The target for each route that the segment names.
-    targets: SmallVec<[u32; 2]>,
+    index: PartIndex,
+    /// The leg for each route that the segment names.
+    legs: SmallVec<[LegIndex; 2]>,
 }
 
 /// What a drain hands its records to.
@@ -39,7 +39,7 @@ pub(super) struct Handout<'a> {
 
 pub(super) struct Drain {
     pub file: usize,
-    pub binding: u32,
+    pub binding: BindingIndex,
     /// Its place in the order of its binding's drains, and whether all before it are through.
     pub age: u32,
     pub is_oldest: bool,
@@ -47,7 +47,7 @@ pub(super) struct Drain {
     pub taken: u64,
     pub handed_out: u64,
     /// Of a siding: its main line, and how many records that must hand out first.
-    pub behind: Option<(u32, u64)>,
+    pub behind: Option<(BindingIndex, u64)>,
     queue: VecDeque<Part>,
     current: Option<Current>,
     /// The last segment that has been queued, and the last that has been committed.
@@ -67,7 +67,7 @@ pub(super) struct Drain {
 }
 
 impl Drain {
-    pub fn new(file: usize, binding: u32, age: u32) -> Self {
+    pub fn new(file: usize, binding: BindingIndex, age: u32) -> Self {
         Self {
             file,
             binding,
@@ -100,9 +100,7 @@ impl Drain {
 
     /// What it holds in memory, except for deliveries that are set aside.
     pub fn flowing_bytes(&self, topology: &Topology) -> usize {
-        let aside_bytes = topology.bindings[self.binding as usize]
-            .vitals
-            .aside_bytes();
+        let aside_bytes = topology.bindings[self.binding].vitals.aside_bytes();
         self.held_bytes.saturating_sub(aside_bytes)
     }
 
@@ -120,18 +118,18 @@ impl Drain {
         self.queue.push_back(part);
     }
 
-    /// Looks its targets up again, after a reload.
+    /// Looks its legs up again, after a reload.
     pub fn retarget(&mut self, topology: &Topology) {
         if let Some(current) = &mut self.current {
-            current.targets = targets_of(&current.part, self.binding, topology);
+            current.legs = legs_of(&current.part, self.binding, topology);
         }
     }
 
     /// Hands out deliveries until its window is full. Unless it may send, it only gets past twins.
-    pub fn release(&mut self, own_index: u32, to: &mut Handout<'_>, pass: Pass<'_>) {
-        let binding = &pass.topology.bindings[self.binding as usize];
+    pub fn release(&mut self, own_index: DrainIndex, to: &mut Handout<'_>, pass: Pass<'_>) {
+        let binding = &pass.topology.bindings[self.binding];
         let window = binding.max_in_flight + binding.vitals.aside();
-        while !binding.targets.is_empty()
+        while !binding.legs.is_empty()
             && ((self.may_send && self.in_flight < window)
                 || (to.twins.awaits_any() && self.has_twin_next(to.twins)))
         {
@@ -144,12 +142,8 @@ impl Drain {
                     let index = to
                         .progress
                         .open(own_index, part.segment(), part.remaining());
-                    let targets = targets_of(&part, self.binding, pass.topology);
-                    self.current.insert(Current {
-                        part,
-                        index,
-                        targets,
-                    })
+                    let legs = legs_of(&part, self.binding, pass.topology);
+                    self.current.insert(Current { part, index, legs })
                 }
             };
             let segment_bytes = current.part.segment_bytes();
@@ -175,7 +169,7 @@ impl Drain {
             };
             if is_twin {
                 if let Some(record) = to.twins.join(self.binding, stored.stamp.serial, origin) {
-                    to.exits.handoff.complete(record, Ending::Safe);
+                    to.exits.handoff().complete(record, Ending::Safe);
                 }
             } else {
                 // A few messages must not keep a segment of other bindings' messages in memory.
@@ -190,15 +184,15 @@ impl Drain {
                     token: UNFENCED,
                     received: Moment::from_nanos(stored.stamp.received_unix_ns),
                 };
-                let target = current.targets[stored.route as usize];
+                let leg = current.legs[stored.route as usize];
                 if Some(current.part.segment()) <= self.inherited_through {
-                    let route = pass.topology.target(target).route;
-                    to.exits.metrics[route as usize].counts.resumed += 1;
+                    let route = pass.topology.leg(leg).route;
+                    to.exits.metrics(route).counts.resumed += 1;
                 }
                 self.handed_out += 1;
                 to.out.push(Delivery {
                     message,
-                    target,
+                    leg,
                     address: stored.address,
                 });
             }
@@ -216,9 +210,9 @@ impl Drain {
     }
 }
 
-fn targets_of(part: &Part, binding: u32, topology: &Topology) -> SmallVec<[u32; 2]> {
+fn legs_of(part: &Part, binding: BindingIndex, topology: &Topology) -> SmallVec<[LegIndex; 2]> {
     part.routes()
         .iter()
-        .filter_map(|route| topology.target_for(binding, route))
+        .filter_map(|route| topology.leg_for(binding, route))
         .collect()
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use shardbridge_core::routing::Address;
 use shardbridge_core::time::Moment;
 
-use crate::handoff::Handoff;
-use crate::quota::Account;
-use crate::shard::Pass;
+use crate::shard::mail::handoff::Handoff;
+use crate::shard::pass::Pass;
+use crate::shard::work::{Ending, Message, Origin, Parcel};
 use crate::store::outbox::{self, Destination, Segment, SegmentBuilder, Stamp};
-use crate::work::{Ending, Message, Origin, Parcel};
+use crate::topology::quota::QuotaShare;
+use crate::topology::{LegIndex, RouteIndex};
 
 const FULL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -18,25 +19,25 @@ const FULL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy)]
 pub(super) struct Staged {
     pub origin: Origin,
-    pub route: u32,
+    pub route: RouteIndex,
     pub since: Moment,
     pub serial: u64,
     pub token: u64,
 }
 
-/// The targets of a message, each with its address.
+/// The legs of a message, each with its address.
 pub(in crate::shard) trait Destinations<'a>:
-    Iterator<Item = (u32, &'a Address)> + Clone
+    Iterator<Item = (LegIndex, &'a Address)> + Clone
 {
 }
 
-impl<'a, T: Iterator<Item = (u32, &'a Address)> + Clone> Destinations<'a> for T {}
+impl<'a, T: Iterator<Item = (LegIndex, &'a Address)> + Clone> Destinations<'a> for T {}
 
 pub(super) struct Intake {
     builder: SegmentBuilder,
     staged: Vec<Staged>,
     /// By route: a message that a quota keeps out, and all behind it, so that none overtakes it.
-    held_back: BTreeMap<u32, VecDeque<Parcel>>,
+    held_back: BTreeMap<RouteIndex, VecDeque<Parcel>>,
     next_log: Moment,
 }
 
@@ -50,7 +51,7 @@ impl Intake {
         }
     }
 
-    pub fn held_back_routes(&self) -> impl Iterator<Item = u32> {
+    pub fn held_back_routes(&self) -> impl Iterator<Item = RouteIndex> {
         self.held_back.keys().copied()
     }
 
@@ -63,37 +64,37 @@ impl Intake {
     pub fn accept<'a>(
         &mut self,
         message: &Message,
-        route: u32,
+        route: RouteIndex,
         destinations: impl Destinations<'a>,
-        account: &mut Account,
+        quota: &mut QuotaShare,
         pass: Pass<'_>,
     ) {
         if self.held_back.contains_key(&route)
-            || (self.stage(message, route, destinations.clone(), account, pass)).is_err()
+            || (self.stage(message, route, destinations.clone(), quota, pass)).is_err()
         {
             self.held_back.entry(route).or_default().push_back(Parcel {
                 message: message.copy_for(message.origin),
                 route,
                 destinations: destinations
-                    .map(|(target, address)| (target, address.clone()))
+                    .map(|(leg, address)| (leg, address.clone()))
                     .collect(),
             });
         }
     }
 
     /// Lets in what the quotas have room for by now.
-    pub fn retry_held_back(&mut self, account: &mut Account, pass: Pass<'_>) {
+    pub fn retry_held_back(&mut self, quota: &mut QuotaShare, pass: Pass<'_>) {
         if self.held_back.is_empty() {
             return;
         }
-        account.await_room();
+        quota.await_room();
         let mut held_back = std::mem::take(&mut self.held_back);
         held_back.retain(|&route, parcels| {
             while let Some(parcel) = parcels.front() {
-                if let Err(target) =
-                    self.stage(&parcel.message, route, parcel.destinations(), account, pass)
+                if let Err(leg) =
+                    self.stage(&parcel.message, route, parcel.destinations(), quota, pass)
                 {
-                    self.log_full(target, pass);
+                    self.log_full(leg, pass);
                     return true;
                 }
                 parcels.pop_front();
@@ -103,14 +104,14 @@ impl Intake {
         self.held_back = held_back;
     }
 
-    /// Gives up the messages whose lease has ended, before a commit can take them. Returns the target and the serial
+    /// Gives up the messages whose lease has ended, before a commit can take them. Returns the leg and the serial
     /// of each of their deliveries.
     pub fn abandon_lapsed(
         &mut self,
-        account: &mut Account,
+        quota: &mut QuotaShare,
         handoff: &mut Handoff,
         pass: Pass<'_>,
-    ) -> Vec<(u32, u64)> {
+    ) -> Vec<(LegIndex, u64)> {
         let (topology, now) = (pass.topology, pass.now.moment);
         let mut abandoned = Vec::new();
         for parcels in self.held_back.values_mut() {
@@ -121,7 +122,7 @@ impl Intake {
                 abandoned.extend(
                     parcel
                         .destinations()
-                        .map(|(target, _)| (target, parcel.message.serial)),
+                        .map(|(leg, _)| (leg, parcel.message.serial)),
                 );
             }
         }
@@ -136,30 +137,30 @@ impl Intake {
             return abandoned;
         }
         // They are already encoded among the others, so those are encoded again.
-        for (target, mut part) in self.builder.take().iter().flat_map(Segment::parts) {
-            let binding = topology.target(target).binding_index;
+        for (leg, mut part) in self.builder.take().iter().flat_map(Segment::parts) {
+            let leg = LegIndex(leg);
+            let binding = topology.leg(leg).binding_index;
             while let Some(stored) = part.next() {
                 let route = &part.routes()[stored.route as usize];
-                let own = topology.target_for(binding, route);
-                // The builder knows a target by the names that it first came with.
-                let own =
-                    own.filter(|&own| topology.route(topology.target(own).route).id == **route);
-                let target = own.unwrap_or(target);
+                let own = topology.leg_for(binding, route);
+                // The builder knows a leg by the names that it first came with.
+                let own = own.filter(|&own| topology.route(topology.leg(own).route).id == **route);
+                let leg = own.unwrap_or(leg);
                 if lapsed.contains(&stored.stamp.serial) {
-                    account.refund(binding, 1, stored.bytes);
-                    abandoned.push((target, stored.stamp.serial));
+                    quota.refund(binding, 1, stored.bytes);
+                    abandoned.push((leg, stored.stamp.serial));
                     continue;
                 }
                 let destination = Destination {
-                    target,
+                    target: leg.0,
                     route,
-                    binding: &topology.bindings[binding as usize].id,
+                    binding: &topology.bindings[binding].id,
                     address: &stored.address,
                 };
                 self.builder
                     .push(stored.stamp, &stored.envelope, [destination].into_iter());
                 // Its record has another size than the frame that it came in, and that is what will be refunded.
-                account.recharge(
+                quota.recharge(
                     binding,
                     stored.bytes,
                     outbox::delivery_bytes(&stored.envelope),
@@ -175,37 +176,36 @@ impl Intake {
         self.builder.take()
     }
 
-    /// The error is a target whose quota is full.
+    /// The error is a leg whose quota is full.
     #[inline]
     fn stage<'a>(
         &mut self,
         message: &Message,
-        route: u32,
+        route: RouteIndex,
         destinations: impl Destinations<'a>,
-        account: &mut Account,
+        quota: &mut QuotaShare,
         pass: Pass<'_>,
-    ) -> Result<(), u32> {
-        let placed = &pass.topology.routes[route as usize];
+    ) -> Result<(), LegIndex> {
+        let placed = &pass.topology.routes[route];
         let (policy, size_bytes) = (
             &placed.route.policy,
             outbox::delivery_bytes(&message.envelope),
         );
-        let targets = destinations.clone().map(|(target, _)| target);
-        let binding_of = |target| pass.topology.target(target).binding_index;
-        if let Some(full) = targets
+        let legs = destinations.clone().map(|(leg, _)| leg);
+        let binding_of = |leg| pass.topology.leg(leg).binding_index;
+        if let Some(full) = legs
             .clone()
-            .find(|&target| !account.has_room(binding_of(target), size_bytes, policy))
+            .find(|&leg| !quota.has_room(binding_of(leg), size_bytes, policy))
         {
             return Err(full);
         }
-        targets
-            .clone()
-            .for_each(|target| account.charge(binding_of(target), size_bytes, policy));
+        legs.clone()
+            .for_each(|leg| quota.charge(binding_of(leg), size_bytes, policy));
 
-        let destinations = destinations.map(|(target, address)| Destination {
-            target,
+        let destinations = destinations.map(|(leg, address)| Destination {
+            target: leg.0,
             route: &placed.route.id,
-            binding: &pass.topology.bindings[binding_of(target) as usize].id,
+            binding: &pass.topology.bindings[binding_of(leg)].id,
             address,
         });
         let stamp = Stamp {
@@ -224,13 +224,13 @@ impl Intake {
         Ok(())
     }
 
-    fn log_full(&mut self, target: u32, pass: Pass<'_>) {
+    fn log_full(&mut self, leg: LegIndex, pass: Pass<'_>) {
         if pass.now.moment >= self.next_log {
             self.next_log = pass.now.moment + FULL_LOG_INTERVAL;
-            let target = pass.topology.target(target);
+            let leg = pass.topology.leg(leg);
             tracing::warn!(
-                route = ?pass.topology.route(target.route).id,
-                binding = ?target.binding.id,
+                route = ?pass.topology.route(leg.route).id,
+                binding = ?leg.binding.id,
                 "the outbox is full, so the source is held back; see `max_outbox_depth` and `max_outbox_bytes`"
             );
         }

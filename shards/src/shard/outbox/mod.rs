@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shardbridge_core::time::Moment;
+use typed_index_collections::TiVec;
 
 use self::commit::{CURRENT, Journal};
 use self::drain::{Drain, Handout};
@@ -22,15 +23,14 @@ use self::intake::{Destinations, Intake, Staged};
 use self::progress::Progress;
 use self::ration::{READ_BYTES, Rations};
 use self::twins::Twins;
-use super::Pass;
 use super::exits::Exits;
-use super::pauses::Pauses;
-use crate::quota::{Account, Quotas};
+use super::mail::writer::{Read, Task, Writer};
+use super::pass::Pass;
+use super::work::{Delivery, DrainIndex, Message, Origin, PartIndex, TwinIndex, Waiter};
 use crate::store::StoreError;
 use crate::store::outbox::{Page, Segment, SegmentBuilder};
-use crate::topology::Topology;
-use crate::work::{Delivery, Message, Origin, Waiter};
-use crate::writer::{Read, Task, Writer};
+use crate::topology::quota::{QuotaShare, Quotas};
+use crate::topology::{BindingIndex, LegIndex, RouteIndex, Topology};
 
 const READ_RETRY: Duration = Duration::from_secs(5);
 /// A stop waits this long for a target to answer. What is left is safe on disk.
@@ -49,7 +49,7 @@ pub(crate) struct OutboxSetup {
 
 /// What one binding has in one file.
 pub(crate) struct FoundBacklog {
-    pub binding: u32,
+    pub binding: BindingIndex,
     /// Its place in the order of the binding's files.
     pub age: u32,
     pub messages: u64,
@@ -65,12 +65,12 @@ pub(super) struct Outbox {
     /// The messages of the commit under way.
     committing: Vec<Staged>,
     journals: Vec<Journal>,
-    drains: Vec<Drain>,
-    /// By binding: its drain in the shard's own file. The others are of adopted files.
-    own_drains: Vec<u32>,
-    listed: Vec<u32>,
+    drains: TiVec<DrainIndex, Drain>,
+    /// Each binding's drain in the shard's own file. The others are of adopted files.
+    own_drains: TiVec<BindingIndex, DrainIndex>,
+    listed: Vec<DrainIndex>,
     progress: Progress,
-    pub account: Account,
+    quota: QuotaShare,
     held_bytes: usize,
     memory_bytes_max: usize,
     is_volatile: bool,
@@ -90,11 +90,11 @@ impl Outbox {
             intake: Intake::new(setup.builder),
             committing: Vec::new(),
             journals: setup.files.iter().map(|_| Journal::default()).collect(),
-            drains: Vec::new(),
-            own_drains: Vec::new(),
+            drains: TiVec::new(),
+            own_drains: TiVec::new(),
             listed: Vec::new(),
             progress: Progress::default(),
-            account: Account::new(setup.quotas.clone()),
+            quota: QuotaShare::new(setup.quotas.clone()),
             held_bytes: 0,
             memory_bytes_max: setup.memory_bytes_max,
             is_volatile: setup.is_volatile,
@@ -106,9 +106,9 @@ impl Outbox {
         outbox.adopt(setup.quotas, topology);
         for (file, found) in setup.files.iter().enumerate() {
             for backlog in found {
-                let mut index = backlog.binding as usize;
+                let mut index = outbox.own_drains[backlog.binding];
                 if file != CURRENT {
-                    index = outbox.drains.len();
+                    index = outbox.drains.next_key();
                     outbox
                         .drains
                         .push(Drain::new(file, backlog.binding, backlog.age));
@@ -116,13 +116,13 @@ impl Outbox {
                 let (drain, newest) = (&mut outbox.drains[index], Some(backlog.newest_segment));
                 (drain.newest, drain.inherited_through, drain.taken) =
                     (newest, newest, backlog.messages);
-                outbox.list(index as u32);
+                outbox.list(index);
             }
         }
         for index in outbox.listed.clone() {
-            let binding = outbox.drains[index as usize].binding;
-            let main_line = topology.bindings[binding as usize].main_line;
-            outbox.drains[index as usize].behind = main_line.map(|line| (line, outbox.taken(line)));
+            let binding = outbox.drains[index].binding;
+            let main_line = topology.bindings[binding].main_line;
+            outbox.drains[index].behind = main_line.map(|line| (line, outbox.taken(line)));
         }
         outbox
     }
@@ -130,11 +130,10 @@ impl Outbox {
     /// Follows the bindings of `topology`.
     pub fn adopt(&mut self, quotas: Arc<Quotas>, topology: &Topology) {
         let youngest = quotas.youngest();
-        self.account.adopt(quotas);
-        for binding in self.own_drains.len()..topology.bindings.len() {
-            self.own_drains.push(self.drains.len() as u32);
-            self.drains
-                .push(Drain::new(CURRENT, binding as u32, youngest));
+        self.quota.adopt(quotas);
+        for binding in topology.bindings.keys().skip(self.own_drains.len()) {
+            self.own_drains.push(self.drains.next_key());
+            self.drains.push(Drain::new(CURRENT, binding, youngest));
         }
         for drain in &mut self.drains {
             drain.retarget(topology);
@@ -143,8 +142,8 @@ impl Outbox {
             let age = youngest - u32::from(!topology.is_home(drain.binding, self.shard.into()));
             if drain.file == CURRENT && drain.age != age {
                 let left = drain.taken - drain.handed_out;
-                self.account.pass_older(drain.binding, drain.age, left);
-                self.account.quotas().await_older(drain.binding, age, left);
+                self.quota.pass_older(drain.binding, drain.age, left);
+                self.quota.quotas().await_older(drain.binding, age, left);
                 drain.age = age;
             }
         }
@@ -155,40 +154,40 @@ impl Outbox {
     pub fn accept<'a>(
         &mut self,
         message: &Message,
-        route: u32,
+        route: RouteIndex,
         destinations: impl Destinations<'a>,
         pass: Pass<'_>,
     ) {
-        for (target, _) in destinations.clone() {
-            let binding = pass.topology.target(target).binding_index;
-            let drain = &mut self.drains[self.own_drains[binding as usize] as usize];
+        for (leg, _) in destinations.clone() {
+            let binding = pass.topology.leg(leg).binding_index;
+            let drain = &mut self.drains[self.own_drains[binding]];
             drain.taken += 1;
-            if drain.age < self.account.quotas().youngest() {
-                self.account.quotas().await_older(binding, drain.age, 1);
+            if drain.age < self.quota.quotas().youngest() {
+                self.quota.quotas().await_older(binding, drain.age, 1);
             }
         }
         self.intake_count += 1;
         self.intake
-            .accept(message, route, destinations, &mut self.account, pass);
+            .accept(message, route, destinations, &mut self.quota, pass);
     }
 
     /// Takes a delivery that was on the direct path.
     #[inline]
     pub fn accept_delivery(&mut self, delivery: &Delivery, pass: Pass<'_>) {
-        let route = pass.topology.target(delivery.target).route;
-        let destinations = std::iter::once((delivery.target, &delivery.address));
+        let route = pass.topology.leg(delivery.leg).route;
+        let destinations = std::iter::once((delivery.leg, &delivery.address));
         self.accept(&delivery.message, route, destinations, pass);
     }
 
     /// Stores a copy of a delivery that stays in its outlet. Its source then waits for the commit instead.
     pub fn twin(&mut self, delivery: &mut Delivery, pass: Pass<'_>) {
-        let (target, message) = (pass.topology.target(delivery.target), &mut delivery.message);
+        let (leg, message) = (pass.topology.leg(delivery.leg), &mut delivery.message);
         message.strip_fence();
-        let destinations = std::iter::once((delivery.target, &delivery.address));
+        let destinations = std::iter::once((delivery.leg, &delivery.address));
         self.intake_count += 1;
         self.intake
-            .accept(message, target.route, destinations, &mut self.account, pass);
-        let slot = self.twins.open(target.binding_index, message.serial);
+            .accept(message, leg.route, destinations, &mut self.quota, pass);
+        let slot = self.twins.open(leg.binding_index, message.serial);
         message.origin = Origin {
             shard: self.shard,
             waiter: Waiter::Twin { slot },
@@ -198,7 +197,7 @@ impl Outbox {
     }
 
     /// Notes that the delivery of a twin has ended. Returns its record, if that is done now.
-    pub fn end_twin(&mut self, slot: u32) -> Option<Origin> {
+    pub fn end_twin(&mut self, slot: TwinIndex) -> Option<Origin> {
         self.twins.end(slot)
     }
 
@@ -208,56 +207,56 @@ impl Outbox {
     }
 
     /// How many records of `binding` it has taken so far, which a later delivery must not overtake.
-    pub fn taken(&self, binding: u32) -> u64 {
+    pub fn taken(&self, binding: BindingIndex) -> u64 {
         self.own_drain(binding).taken
     }
 
     /// Whether so many records of `binding`, and all in older files, have gone to their outlet.
     #[inline]
-    pub fn has_handed_out(&self, binding: u32, count: u64) -> bool {
+    pub fn has_handed_out(&self, binding: BindingIndex, count: u64) -> bool {
         let drain = self.own_drain(binding);
         drain.handed_out >= count.min(drain.taken)
-            && (drain.is_oldest || self.account.is_oldest(binding, drain.age))
+            && (drain.is_oldest || self.quota.is_oldest(binding, drain.age))
     }
 
     /// Whether a new delivery of `binding` would overtake nothing in any outbox.
     #[inline(always)]
-    pub fn is_clear(&mut self, binding: u32) -> bool {
-        let drain = &mut self.drains[self.own_drains[binding as usize] as usize];
-        drain.is_oldest = drain.is_oldest || self.account.is_oldest(binding, drain.age);
+    pub fn is_clear(&mut self, binding: BindingIndex) -> bool {
+        let drain = &mut self.drains[self.own_drains[binding]];
+        drain.is_oldest = drain.is_oldest || self.quota.is_oldest(binding, drain.age);
         drain.is_oldest && drain.handed_out == drain.taken
     }
 
     /// Whether all that was ever stored for `binding` has been delivered.
-    pub fn is_empty(&mut self, binding: u32) -> bool {
-        self.is_clear(binding) && self.account.usage(binding).0 == 0
+    pub fn is_empty(&mut self, binding: BindingIndex) -> bool {
+        self.is_clear(binding) && self.quota.usage(binding).0 == 0
     }
 
     /// Keeps what `siding` takes from now on behind all that `main_line` has taken so far.
-    pub fn put_behind(&mut self, siding: u32, main_line: u32) {
+    pub fn put_behind(&mut self, siding: BindingIndex, main_line: BindingIndex) {
         let taken = self.taken(main_line);
-        self.drains[self.own_drains[siding as usize] as usize].behind = Some((main_line, taken));
+        self.drains[self.own_drains[siding]].behind = Some((main_line, taken));
     }
 
     /// Whether `binding` has handed out all that is committed.
-    pub fn is_caught_up(&self, binding: u32) -> bool {
+    pub fn is_caught_up(&self, binding: BindingIndex) -> bool {
         !self.own_drain(binding).has_more() && self.has_handed_out(binding, 0)
     }
 
     #[inline]
-    fn own_drain(&self, binding: u32) -> &Drain {
-        &self.drains[self.own_drains[binding as usize] as usize]
+    fn own_drain(&self, binding: BindingIndex) -> &Drain {
+        &self.drains[self.own_drains[binding]]
     }
 
     /// Notes that a delivery is safe elsewhere: at its target, or in the dead-letter queue.
     #[inline]
-    pub fn finish(&mut self, part: u32, record: u32, size_bytes: u32, pass: Pass<'_>) {
+    pub fn finish(&mut self, part: PartIndex, record: u32, size_bytes: u32, pass: Pass<'_>) {
         let (index, report) = self.progress.finish(part, record);
-        let drain = &mut self.drains[index as usize];
+        let drain = &mut self.drains[index];
         drain.in_flight -= 1;
         drain.held_bytes -= size_bytes as usize;
         self.held_bytes -= size_bytes as usize;
-        self.account.refund(drain.binding, 1, size_bytes.into());
+        self.quota.refund(drain.binding, 1, size_bytes.into());
         self.schedule_upkeep(pass.now.moment);
         if let Some(end) = &mut self.patience_ends {
             *end = pass.now.moment + STOP_PATIENCE;
@@ -268,15 +267,9 @@ impl Outbox {
     }
 
     /// Appends to `out` the deliveries that the drains have room for.
-    pub fn release(
-        &mut self,
-        pauses: &Pauses,
-        out: &mut Vec<Delivery>,
-        exits: &mut Exits,
-        pass: Pass<'_>,
-    ) {
+    pub fn release(&mut self, out: &mut Vec<Delivery>, exits: &mut Exits, pass: Pass<'_>) {
         for position in 0..self.listed.len() {
-            let index = self.listed[position] as usize;
+            let index = self.listed[position];
             if (self.drains[index].behind)
                 .is_some_and(|(line, count)| self.has_handed_out(line, count))
             {
@@ -285,67 +278,81 @@ impl Outbox {
         }
         let mut to = Handout {
             shard: self.shard,
-            youngest: self.account.quotas().youngest(),
+            youngest: self.quota.quotas().youngest(),
             progress: &mut self.progress,
             twins: &mut self.twins,
             exits,
             out,
         };
         for &index in &self.listed {
-            let drain = &mut self.drains[index as usize];
+            let drain = &mut self.drains[index];
             drain.may_send = !self.is_settled
                 && drain.behind.is_none()
-                && !pauses.is_resting(drain.binding)
-                && self.account.is_oldest(drain.binding, drain.age);
+                && !pass.orders.pauses.is_resting(drain.binding)
+                && self.quota.is_oldest(drain.binding, drain.age);
             self.held_bytes -= drain.held_bytes;
             drain.release(index, &mut to, pass);
             self.held_bytes += drain.held_bytes;
         }
     }
 
-    /// Starts the commits that are due. Returns when to ask again.
-    pub fn start_commits(
-        &mut self,
-        writer: &mut dyn Writer,
-        exits: &mut Exits,
-        pass: Pass<'_>,
-    ) -> Moment {
-        self.intake.retry_held_back(&mut self.account, pass);
+    /// Notes that a delivery from an older drain has reached its outlet, which younger ones wait for.
+    pub fn pass_older(&mut self, binding: BindingIndex, age: u32) {
+        self.quota.pass_older(binding, age, 1);
+    }
+
+    /// Shows the other shards what it holds. True if they may be waiting for that.
+    pub fn publish_usage(&mut self) -> bool {
+        self.quota.publish()
+    }
+
+    /// Whether no shard's outbox holds anything that `topology` can deliver.
+    pub fn are_all_empty(&self, topology: &Topology) -> bool {
+        self.quota.quotas().is_empty(topology)
+    }
+
+    /// Starts the commits that are due.
+    pub fn start_commits(&mut self, exits: &mut Exits, pass: Pass<'_>) {
+        self.intake.retry_held_back(&mut self.quota, pass);
         if !pass.topology.fences.is_empty() && self.can_commit() {
             self.abandon_lapsed(exits, pass);
         }
-        self.commit(writer, pass)
+        pass.wake_at(self.commit(exits.writer(), pass));
     }
 
     fn abandon_lapsed(&mut self, exits: &mut Exits, pass: Pass<'_>) {
-        for (target, serial) in
-            self.intake
-                .abandon_lapsed(&mut self.account, &mut exits.handoff, pass)
+        for (leg, serial) in self
+            .intake
+            .abandon_lapsed(&mut self.quota, exits.handoff(), pass)
         {
-            let target = pass.topology.target(target);
+            let leg = pass.topology.leg(leg);
             // The delivery of a twin goes on, and is counted when it ends.
-            if !self.twins.give_up(target.binding_index, serial) {
-                let drain =
-                    &mut self.drains[self.own_drains[target.binding_index as usize] as usize];
+            if !self.twins.give_up(leg.binding_index, serial) {
+                let drain = &mut self.drains[self.own_drains[leg.binding_index]];
                 drain.taken -= 1;
-                self.account.pass_older(drain.binding, drain.age, 1);
-                exits.metrics[target.route as usize].counts.abandoned += 1;
+                self.quota.pass_older(drain.binding, drain.age, 1);
+                exits.metrics(leg.route).counts.abandoned += 1;
             }
         }
     }
 
-    /// Starts the reads that are due. Returns when to ask again.
-    pub fn start_reads(&mut self, writer: &mut dyn Writer, pass: Pass<'_>) -> Moment {
+    /// Starts the reads that are due.
+    pub fn start_reads(&mut self, writer: &mut dyn Writer, pass: Pass<'_>) {
         let patience = self
             .patience_ends
             .filter(|end| *end > pass.now.moment)
             .unwrap_or(Moment::NEVER);
-        self.read_ahead(writer, pass).min(patience)
+        pass.wake_at(self.read_ahead(writer, pass).min(patience));
     }
 
     /// Takes the writer's answer to a read.
-    pub fn read_back(&mut self, index: u32, result: Result<Page, StoreError>, pass: Pass<'_>) {
-        let drain = &mut self.drains[index as usize];
+    pub fn read_back(
+        &mut self,
+        index: DrainIndex,
+        result: Result<Page, StoreError>,
+        pass: Pass<'_>,
+    ) {
+        let drain = &mut self.drains[index];
         let page = match result {
             Ok(page) => page,
             Err(error) => {
@@ -360,11 +367,11 @@ impl Outbox {
                 damaged.messages,
                 damaged.error
             );
-            self.account
+            self.quota
                 .refund(drain.binding, damaged.messages, damaged.bytes);
             let skipped = damaged.messages.min(drain.taken - drain.handed_out);
             drain.handed_out += skipped;
-            self.account.pass_older(drain.binding, drain.age, skipped);
+            self.quota.pass_older(drain.binding, drain.age, skipped);
         }
         for part in page.parts {
             self.held_bytes += part.segment_bytes();
@@ -391,12 +398,13 @@ impl Outbox {
     /// Gives a committed segment to the drains that are keeping up.
     fn offer(&mut self, segment: &Segment, pass: Pass<'_>) {
         let mut rations = Rations::new(self.memory_bytes_max.saturating_sub(self.held_bytes));
-        for (target, part) in segment.parts() {
-            let index = self.own_drains[pass.topology.target(target).binding_index as usize];
-            let keeps_up = !self.drains[index as usize].is_behind()
-                && self.drains[index as usize].flowing_bytes(pass.topology)
+        for (leg, part) in segment.parts() {
+            let leg = LegIndex(leg);
+            let index = self.own_drains[pass.topology.leg(leg).binding_index];
+            let keeps_up = !self.drains[index].is_behind()
+                && self.drains[index].flowing_bytes(pass.topology)
                     < rations.allowance(&self.drains, index, pass.topology);
-            let drain = &mut self.drains[index as usize];
+            let drain = &mut self.drains[index];
             drain.newest = Some(part.segment());
             if keeps_up {
                 rations.spend(drain, part.segment_bytes(), pass.topology);
@@ -409,32 +417,30 @@ impl Outbox {
 
     /// Starts reads for the drains that are behind, and drops the idle ones from the list.
     fn read_ahead(&mut self, writer: &mut dyn Writer, pass: Pass<'_>) -> Moment {
-        let is_reading = |&&index: &&u32| self.drains[index as usize].read_at == Moment::NEVER;
+        let is_reading = |&&index: &&DrainIndex| self.drains[index].read_at == Moment::NEVER;
         let expected_bytes =
             self.held_bytes + READ_BYTES * self.listed.iter().filter(is_reading).count();
         let mut rations = Rations::new(self.memory_bytes_max.saturating_sub(expected_bytes));
         let (mut deadline, mut served) = (Moment::NEVER, Vec::new());
         self.listed.retain(|&index| {
-            let drain = &self.drains[index as usize];
+            let drain = &self.drains[index];
             let may_read = drain.is_behind()
-                && !pass.topology.bindings[drain.binding as usize]
-                    .targets
-                    .is_empty()
+                && !pass.topology.bindings[drain.binding].legs.is_empty()
                 && self.patience_ends.is_none();
             let allowed_bytes = if may_read {
                 rations.allowance(&self.drains, index, pass.topology)
             } else {
                 0
             };
-            let drain = &mut self.drains[index as usize];
+            let drain = &mut self.drains[index];
             let wants_more = drain.flowing_bytes(pass.topology) < allowed_bytes / 2;
             if wants_more && drain.read_at > pass.now.moment {
                 deadline = deadline.min(drain.read_at);
-            } else if wants_more && self.account.is_oldest(drain.binding, drain.age) {
+            } else if wants_more && self.quota.is_oldest(drain.binding, drain.age) {
                 writer.submit(Task::Read(Read {
                     file: drain.file,
                     drain: index,
-                    binding: pass.topology.bindings[drain.binding as usize].id.clone(),
+                    binding: pass.topology.bindings[drain.binding].id.clone(),
                     after: drain.queued_through,
                     through: drain.newest.unwrap_or_default(),
                     bytes_max: READ_BYTES.min(allowed_bytes),
@@ -452,8 +458,8 @@ impl Outbox {
         deadline
     }
 
-    fn list(&mut self, index: u32) {
-        if !std::mem::replace(&mut self.drains[index as usize].is_listed, true) {
+    fn list(&mut self, index: DrainIndex) {
+        if !std::mem::replace(&mut self.drains[index].is_listed, true) {
             self.listed.push(index);
         }
     }

@@ -2,11 +2,12 @@
 
 use slab::Slab;
 
+use crate::shard::work::{DrainIndex, PartIndex};
 use crate::store::outbox::Records;
 
 /// One binding's share of a segment, from its first delivery to its last.
 struct OpenPart {
-    drain: u32,
+    drain: DrainIndex,
     segment: u64,
     size: usize,
     unfinished: usize,
@@ -16,7 +17,7 @@ struct OpenPart {
 
 /// Records of a drain's segment that are done.
 pub(super) struct Report {
-    pub drain: u32,
+    pub drain: DrainIndex,
     pub segment: u64,
     pub records: Records,
 }
@@ -29,27 +30,29 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub fn open(&mut self, drain: u32, segment: u64, size: usize) -> u32 {
+    pub fn open(&mut self, drain: DrainIndex, segment: u64, size: usize) -> PartIndex {
         let unreported = self.spare_lists.pop().unwrap_or_default();
-        self.parts.insert(OpenPart {
-            drain,
-            segment,
-            size,
-            unfinished: size,
-            unreported,
-        }) as u32
+        self.parts
+            .insert(OpenPart {
+                drain,
+                segment,
+                size,
+                unfinished: size,
+                unreported,
+            })
+            .into()
     }
 
     /// How many records the part had to deliver.
     #[inline]
-    pub fn size(&self, part: u32) -> usize {
-        self.parts[part as usize].size
+    pub fn size(&self, part: PartIndex) -> usize {
+        self.parts[part.into()].size
     }
 
     /// Marks a record as done. Returns its drain, and a report if it was the part's last.
     #[inline]
-    pub fn finish(&mut self, part: u32, record: u32) -> (u32, Option<Report>) {
-        let open = &mut self.parts[part as usize];
+    pub fn finish(&mut self, part: PartIndex, record: u32) -> (DrainIndex, Option<Report>) {
+        let open = &mut self.parts[part.into()];
         open.unfinished -= 1;
         if open.unfinished > 0 {
             open.unreported.push(record);
@@ -60,7 +63,7 @@ impl Progress {
             segment,
             mut unreported,
             ..
-        } = self.parts.remove(part as usize);
+        } = self.parts.remove(part.into());
         unreported.clear();
         self.spare_lists.push(unreported);
         (

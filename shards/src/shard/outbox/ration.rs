@@ -6,9 +6,11 @@
 use std::collections::BTreeMap;
 
 use shardbridge_core::time::Moment;
+use typed_index_collections::TiSlice;
 
 use super::drain::Drain;
-use crate::topology::Topology;
+use crate::shard::work::DrainIndex;
+use crate::topology::{LinkIndex, Topology};
 
 /// What one drain may hold while its shard has room, and beyond that.
 const DRAIN_BYTES_MAX: usize = 8 << 20;
@@ -21,7 +23,7 @@ pub(super) const READ_BYTES: usize = 1 << 20;
 pub(super) struct Rations {
     shard_bytes: usize,
     /// What flows to each link, once the shard has none left.
-    by_link: Option<BTreeMap<u32, usize>>,
+    by_link: Option<BTreeMap<LinkIndex, usize>>,
 }
 
 impl Rations {
@@ -33,8 +35,13 @@ impl Rations {
     }
 
     /// What the drain at `index` may hold now.
-    pub fn allowance(&mut self, drains: &[Drain], index: u32, topology: &Topology) -> usize {
-        let drain = &drains[index as usize];
+    pub fn allowance(
+        &mut self,
+        drains: &TiSlice<DrainIndex, Drain>,
+        index: DrainIndex,
+        topology: &Topology,
+    ) -> usize {
+        let drain = &drains[index];
         if self.shard_bytes > 0 {
             return DRAIN_BYTES_MAX;
         }
@@ -59,7 +66,7 @@ impl Rations {
 }
 
 /// A binding that is paused or refused does not count, as it would keep the others of its link waiting.
-fn flows(drains: &[Drain], topology: &Topology) -> BTreeMap<u32, usize> {
+fn flows(drains: &TiSlice<DrainIndex, Drain>, topology: &Topology) -> BTreeMap<LinkIndex, usize> {
     let mut by_link = BTreeMap::new();
     for drain in drains.iter().filter(|drain| drain.may_send) {
         let size_bytes = drain.held_bytes
@@ -69,7 +76,7 @@ fn flows(drains: &[Drain], topology: &Topology) -> BTreeMap<u32, usize> {
                 0
             };
         if size_bytes > 0
-            && topology.bindings[drain.binding as usize].vitals.aside() == 0
+            && topology.bindings[drain.binding].vitals.aside() == 0
             && let Some(link) = link_of(drain, topology)
         {
             *by_link.entry(link).or_default() += size_bytes;
@@ -78,7 +85,7 @@ fn flows(drains: &[Drain], topology: &Topology) -> BTreeMap<u32, usize> {
     by_link
 }
 
-fn link_of(drain: &Drain, topology: &Topology) -> Option<u32> {
-    let targets = &topology.bindings[drain.binding as usize].targets;
-    Some(topology.target(*targets.first()?).link)
+fn link_of(drain: &Drain, topology: &Topology) -> Option<LinkIndex> {
+    let legs = &topology.bindings[drain.binding].legs;
+    Some(topology.leg(*legs.first()?).link)
 }

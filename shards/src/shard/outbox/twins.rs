@@ -6,7 +6,8 @@
 use foldhash::HashMap;
 use slab::Slab;
 
-use crate::work::Origin;
+use crate::shard::work::{Origin, TwinIndex};
+use crate::topology::BindingIndex;
 
 #[derive(Clone, Copy)]
 enum Twin {
@@ -24,7 +25,7 @@ enum Twin {
 pub(super) struct Twins {
     twins: Slab<Twin>,
     /// The records that a drain has yet to come to, by binding and serial.
-    awaited: HashMap<(u32, u64), u32>,
+    awaited: HashMap<(BindingIndex, u64), TwinIndex>,
 }
 
 impl Twins {
@@ -33,44 +34,44 @@ impl Twins {
         !self.awaited.is_empty()
     }
 
-    pub fn awaits(&self, binding: u32, serial: u64) -> bool {
+    pub fn awaits(&self, binding: BindingIndex, serial: u64) -> bool {
         self.awaited.contains_key(&(binding, serial))
     }
 
     /// Returns the slot by which the delivery reports its end.
-    pub fn open(&mut self, binding: u32, serial: u64) -> u32 {
-        let slot = self.twins.insert(Twin::Apart) as u32;
+    pub fn open(&mut self, binding: BindingIndex, serial: u64) -> TwinIndex {
+        let slot = self.twins.insert(Twin::Apart).into();
         self.awaited.insert((binding, serial), slot);
         slot
     }
 
     /// Takes a record that it [`awaits`](Self::awaits). Returns `record` if that is done already.
-    pub fn join(&mut self, binding: u32, serial: u64, record: Origin) -> Option<Origin> {
+    pub fn join(&mut self, binding: BindingIndex, serial: u64, record: Origin) -> Option<Origin> {
         self.resolve(binding, serial, Twin::Joined(record))?
             .then_some(record)
     }
 
     /// True if the record that will never be stored was a twin.
-    pub fn give_up(&mut self, binding: u32, serial: u64) -> bool {
+    pub fn give_up(&mut self, binding: BindingIndex, serial: u64) -> bool {
         self.resolve(binding, serial, Twin::Unstored).is_some()
     }
 
     /// Ends a delivery. Returns its record, if that is done now.
-    pub fn end(&mut self, slot: u32) -> Option<Origin> {
-        let twin = &mut self.twins[slot as usize];
+    pub fn end(&mut self, slot: TwinIndex) -> Option<Origin> {
+        let twin = &mut self.twins[slot.into()];
         if matches!(twin, Twin::Apart) {
             *twin = Twin::Ended;
             return None;
         }
-        match self.twins.remove(slot as usize) {
+        match self.twins.remove(slot.into()) {
             Twin::Joined(record) => Some(record),
             _ => None,
         }
     }
 
     /// Whether the delivery has ended, if there is such a twin.
-    fn resolve(&mut self, binding: u32, serial: u64, fate: Twin) -> Option<bool> {
-        let slot = self.awaited.remove(&(binding, serial))? as usize;
+    fn resolve(&mut self, binding: BindingIndex, serial: u64, fate: Twin) -> Option<bool> {
+        let slot = self.awaited.remove(&(binding, serial))?.into();
         let has_ended = matches!(std::mem::replace(&mut self.twins[slot], fate), Twin::Ended);
         if has_ended {
             self.twins.remove(slot);

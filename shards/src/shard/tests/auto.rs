@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::{Outcome, Receipt};
 
 use super::rig::{Rig, Source, bridge_text};
 use super::{MINUTE, NOW, SECOND, numbers};
-use crate::metrics::TargetSnapshot;
+use crate::observe::metrics::TargetSnapshot;
 use crate::store::{Disk, MemoryDisk};
 
 const FAN_OUT: &str = "dispatch_mode: fan_out, resolver: {type: all}";

@@ -13,8 +13,8 @@ use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use shardbridge_core::message::{Reason, ReasonCode};
 use shardbridge_core::ports::Outcome;
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use self::rig::Rig;
 
@@ -65,7 +65,9 @@ fn keys_and_acks_keep_their_order_under_any_schedule_of_shards_and_lost_connecti
             );
         }
         let busy_shards = rig.shards.iter_mut().map(|shard| {
-            shard.snapshot(crate::metrics::Detail::Counts).routes[0]
+            shard
+                .snapshot(crate::observe::metrics::Detail::Counts)
+                .routes[0]
                 .counts
                 .routed
         });

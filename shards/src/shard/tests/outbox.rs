@@ -92,7 +92,7 @@ fn a_read_that_ends_after_a_stop_has_settled_sends_nothing() {
 
     let mut rig = Rig::on(disk.clone(), 1, "out", OUTBOX);
     rig.turn_one_at_random();
-    let outbox = &mut rig.shards[0].outbox;
+    let outbox = rig.shards[0].parts.outbox_mut();
     outbox.begin_stop(Moment::default());
     assert!(outbox.try_settle(Moment::default()));
     rig.run(NOW);

@@ -99,7 +99,7 @@ fn what_a_removed_sender_cannot_deliver_follows_its_binding_or_is_dead_lettered(
 fn the_rules_of_a_removed_route_are_freed() {
     let mut rig = Rig::new(2, "0", "");
     rig.run(NOW);
-    let route = std::sync::Arc::downgrade(&rig.topology.routes[0].route);
+    let route = std::sync::Arc::downgrade(&rig.topology.routes.raw[0].route);
     rig.reload(&config_text("persistent", "0", "").replace("id: r,", "id: other,"));
     while rig.is_reloading() {
         rig.turn_one_at_random();

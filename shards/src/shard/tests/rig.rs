@@ -2,29 +2,29 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
-
 use std::time::Duration;
 
-use shardbridge_core::config;
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::plan::Plan;
 use shardbridge_core::ports::{Io, Outcome, Receipt, ScratchFile, SocketId};
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_core::time::{Moment, Now};
+use shardbridge_core::compile;
 
 use super::wire::{Scripted, Wire};
-use crate::control::Command;
 use crate::engine::assembly::{Assembly, Kit, Remote, assemble};
-use crate::engine::changeover::{Changeover, Transition};
-use crate::metrics::{Detail, ShardSnapshot};
-use crate::quota::Quotas;
+use crate::engine::changeover::Changeover;
+use crate::observe::metrics::{Detail, ShardSnapshot};
 use crate::shard::Shard;
+use crate::shard::mail::control::Command;
+use crate::shard::mail::writer::{Reply, Stores, Task, Writer};
 use crate::store::outbox::Outboxes;
 use crate::store::{DeadLetters, Filter, MemoryDisk, StoreError};
-use crate::topology::Topology;
-use crate::writer::{Reply, Stores, Task, Writer};
+use crate::topology::quota::Quotas;
+use crate::topology::{Topology, Transition};
 
 #[derive(Default)]
 struct Clock {
@@ -126,7 +126,7 @@ pub enum Source {
 
 fn plan_of(text: &str, transport: &Scripted) -> Plan {
     let extensions = Extensions::with_transports([Arc::new(transport.clone()) as _]);
-    let loaded = config::load("rig.yaml".as_ref(), text.as_bytes(), &extensions, &|_| None);
+    let loaded = compile::load("rig.yaml".as_ref(), text.as_bytes(), &extensions, &|_| None);
     loaded
         .plan
         .unwrap_or_else(|| panic!("{:?}", loaded.diagnostics))
@@ -234,8 +234,11 @@ impl Rig {
 
     /// The messages and bytes that all outboxes are charged with.
     pub fn in_outbox(&self) -> (u64, u64) {
-        let usage =
-            (0..self.topology.bindings.len() as u32).map(|binding| self.quotas.usage(binding));
+        let usage = self
+            .topology
+            .bindings
+            .keys()
+            .map(|binding| self.quotas.usage(binding));
         usage.fold((0, 0), |sum, (messages, bytes)| {
             (sum.0 + messages, sum.1 + bytes)
         })
@@ -337,6 +340,7 @@ impl Rig {
         self.is_reloading();
         let shard = self.chance.usize(..self.shards.len());
         self.shards[shard].turn(&mut self.clock);
+        self.shards[shard].check_invariants();
     }
 
     /// Lets `time` pass, and turns the shards often enough for the longest chain of hops.

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use shardbridge_core::config::{Key, Shape};
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::*;
+use shardbridge_core::syntax::{Key, Shape};
 use shardbridge_core::time::Now;
 
 /// The far side of one session.

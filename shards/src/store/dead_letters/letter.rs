@@ -2,22 +2,21 @@
 
 use std::fmt;
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::{Envelope, Reason};
 use shardbridge_core::ports::ScratchRange;
-use shardbridge_core::reason::Reason;
 
 use super::EntryId;
 
 /// How far a message got, and so where a redrive resumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum FailedIn {
     /// It has no destination yet. The envelope is as it was received.
     Routing,
     /// Its binding and address are decided. The envelope is as it was to be sent.
     Delivery,
 }
 
-impl Stage {
+impl FailedIn {
     /// The stage as users see it.
     pub const fn name(self) -> &'static str {
         match self {
@@ -35,7 +34,7 @@ pub struct DeadLetter {
     /// The binding's id, if one was chosen.
     pub binding: Option<String>,
     /// How far the message got.
-    pub stage: Stage,
+    pub stage: FailedIn,
     /// The rendered address, or empty.
     pub address: Vec<u8>,
     /// The cause.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Reason, ReasonCode};
 
 use super::tables::{self, Scanned};
 use super::{DeadLetter, DeadLetters, Entry, EntryId};

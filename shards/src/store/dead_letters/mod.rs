@@ -3,17 +3,17 @@
 //! A file's lock is taken before the ledger's, and never together with another file's.
 
 mod id;
-mod ledger;
 mod letter;
 mod listing;
 pub(super) mod row;
 pub(super) mod tables;
+mod tally;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use shardbridge_core::plan::Settings;
+use shardbridge_core::ports::settings::Settings;
 
 use super::compaction::Load;
 use super::error::Damage;
@@ -21,12 +21,12 @@ use super::file::StoreFile;
 use super::{Disk, StoreError, disk, lock};
 use id::FILES_MAX;
 pub use id::{EntryId, InvalidEntryId};
-use ledger::Ledger;
-pub use ledger::Totals;
-pub use letter::{DeadLetter, Entry, Stage};
+pub use letter::{DeadLetter, Entry, FailedIn};
 pub use listing::Filter;
 use listing::Listing;
 use row::{PIECE_BYTES, Row};
+use tally::Tally;
+pub use tally::Totals;
 
 /// A removal may copy a page of this size, so on a full disk a commit has only a few.
 const REMOVAL_BYTES: u64 = 128 << 10;
@@ -37,7 +37,7 @@ pub struct DeadLetters {
     files: BTreeMap<usize, Mutex<StoreFile>>,
     /// The files numbered below this take appends.
     writable_files: usize,
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<Tally>,
 }
 
 impl DeadLetters {
@@ -61,7 +61,7 @@ impl DeadLetters {
         let queue = Self {
             files: numbers.map(|number| (number, file(number))).collect(),
             writable_files,
-            ledger: Mutex::new(Ledger::new(quota_bytes)),
+            ledger: Mutex::new(Tally::new(quota_bytes)),
         };
         for number in existing {
             queue.file(number)?.top_up_reserve();

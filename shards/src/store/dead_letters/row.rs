@@ -3,9 +3,9 @@
 //! Each frame repeats its key, so that it still means something outside its table.
 
 use bytes::Bytes;
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Reason, ReasonCode};
 
-use super::{DeadLetter, Entry, EntryId, Stage};
+use super::{DeadLetter, Entry, EntryId, FailedIn};
 use crate::store::error::{Damage, StoreError};
 use crate::store::frame::{self, Kind};
 use crate::store::record;
@@ -92,7 +92,7 @@ fn piece_bytes(payload_bytes: u64, index: u64) -> u64 {
 fn put_circumstances(letter: &DeadLetter, out: &mut Vec<u8>) {
     let flag = |is_set: bool, bit: u8| if is_set { bit } else { 0 };
     out.push(
-        flag(letter.stage == Stage::Delivery, AT_DELIVERY)
+        flag(letter.stage == FailedIn::Delivery, AT_DELIVERY)
             | flag(letter.binding.is_some(), HAS_BINDING)
             | flag(letter.key.is_some(), HAS_KEY),
     );
@@ -130,8 +130,8 @@ pub(in crate::store) fn decode(id: EntryId, row: &[u8]) -> Result<Entry, Damage>
         route: route.to_owned(),
         binding: (flags & HAS_BINDING != 0).then(|| binding.to_owned()),
         stage: match flags & AT_DELIVERY {
-            0 => Stage::Routing,
-            _ => Stage::Delivery,
+            0 => FailedIn::Routing,
+            _ => FailedIn::Delivery,
         },
         address: address.to_owned(),
         reason: match ReasonCode::from_name(code) {

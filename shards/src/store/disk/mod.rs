@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use redb::{BackendError, StorageBackend};
-use shardbridge_core::plan::StoreLocation;
+use shardbridge_core::ports::settings::StoreLocation;
 
 use super::StoreError;
 use directory::Directory;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 
 use super::segment::{self, Delivery, Section, Segment};
 use super::{FileId, Stamp};
@@ -43,7 +43,7 @@ pub struct Destination<'a> {
 
 /// Indexes into the builder's `routes` and `bindings`.
 #[derive(Clone, Copy)]
-struct Target {
+struct Names {
     route: usize,
     binding: usize,
 }
@@ -66,7 +66,7 @@ struct Binding {
 pub struct SegmentBuilder {
     file: FileId,
     next_id: u64,
-    targets: Vec<Option<Target>>,
+    targets: Vec<Option<Names>>,
     routes: Vec<Route>,
     bindings: Vec<Binding>,
     route_indexes: HashMap<Box<str>, usize>,
@@ -180,7 +180,7 @@ impl SegmentBuilder {
     }
 
     #[cold]
-    fn learn(&mut self, to: Destination<'_>) -> Target {
+    fn learn(&mut self, to: Destination<'_>) -> Names {
         let route = self.route_indexes.entry(to.route.into());
         let route = *route.or_insert_with(|| {
             self.routes.push(Route {
@@ -201,7 +201,7 @@ impl SegmentBuilder {
         });
         let index = to.target as usize;
         self.targets.resize(self.targets.len().max(index + 1), None);
-        *self.targets[index].insert(Target { route, binding })
+        *self.targets[index].insert(Names { route, binding })
     }
 
     fn seal(&mut self) {

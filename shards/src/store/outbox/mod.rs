@@ -19,7 +19,7 @@ pub(super) mod tables;
 
 use std::sync::Arc;
 
-use shardbridge_core::plan::Settings;
+use shardbridge_core::ports::settings::Settings;
 
 use super::{Disk, StoreError, disk};
 pub use builder::{Destination, SegmentBuilder, delivery_bytes};

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use shardbridge_core::plan::{Settings, StoreLocation};
+use shardbridge_core::ports::settings::{Settings, StoreLocation};
 
 use super::file::{Failure, StoreFile};
 use super::{Disk, FORMAT_VERSION, StoreError, disk};

@@ -1,7 +1,8 @@
 //! A disk that starts to refuse changes at each step of a run in turn.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use redb::{BackendError, StorageBackend};
 

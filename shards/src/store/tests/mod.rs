@@ -13,10 +13,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use shardbridge_core::envelope::{Envelope, Property, Value};
-use shardbridge_core::plan::{Settings, StoreLocation};
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
+use shardbridge_core::ports::settings::{Settings, StoreLocation};
 use shardbridge_core::ports::{ScratchFile, ScratchRange};
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::*;
 
@@ -28,7 +27,7 @@ fn letter(serial: u64) -> DeadLetter {
     DeadLetter {
         route: "orders".into(),
         binding: None,
-        stage: Stage::Routing,
+        stage: FailedIn::Routing,
         address: Vec::new(),
         reason: Reason::new(ReasonCode::TemplateError, "header Region is missing"),
         attempts: 0,
@@ -65,7 +64,7 @@ fn rich_letter(serial: u64) -> DeadLetter {
     DeadLetter {
         route: "telemetry".into(),
         binding: Some("cloud".into()),
-        stage: Stage::Delivery,
+        stage: FailedIn::Delivery,
         address: b"plant/a".to_vec(),
         reason: Reason::new(ReasonCode::Refused, "the quota of the template is used up"),
         attempts: 5,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shardbridge_core::ports::cluster::{ClusterStore, Failure, Reply};
 use shardbridge_core::time::Moment;
-use shardbridge_shards::coordinator::{Coordinator, Identity, Solo, Step};
+use shardbridge_shards::cluster::{Coordinator, Identity, Solo, Step};
 use shardbridge_shards::{Event, Fence, SteppedEngine, Stopped};
 use shardbridge_tests::oracle::Violation;
 
@@ -257,6 +257,7 @@ impl World {
                 fences,
             },
         );
+        process.engine.check_invariants(shard);
         process.shards_due[shard] = due.unwrap_or(Moment::NEVER);
     }
 

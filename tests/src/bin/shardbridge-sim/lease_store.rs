@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shardbridge_core::ports::cluster::{ClusterStore, Connector, Failure, Reply, Request};
 use shardbridge_core::time::Moment;
-use shardbridge_shards::coordinator::MemoryStore;
+use shardbridge_shards::cluster::MemoryStore;
 
 /// What a partition loses.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::{
     Arrival, Connector, Endpoints, Link, LinkPlan, LinkSetup, LinkState, Offer, Outgoing, Receipt,
     ReceiverPlan, Ticket, Transport, TransportKeys, Turn,

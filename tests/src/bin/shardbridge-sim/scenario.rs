@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use shardbridge_core::config;
-use shardbridge_core::plan::{LeaseStore, Plan};
+use shardbridge_core::compile;
+use shardbridge_core::plan::Plan;
+use shardbridge_core::ports::settings::LeaseStore;
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_tests::oracle::Stream;
 use shardbridge_transports::mqtt::Mqtt;
@@ -44,7 +45,7 @@ impl Climate {
 
 /// The session on which a binding sends.
 #[derive(Clone, Copy, Debug)]
-enum Target {
+enum SendingSession {
     Common(usize),
     /// That of its own source, whose answers then queue behind its messages.
     Source,
@@ -58,7 +59,7 @@ pub struct Wiring {
     pub is_fickle: bool,
     is_exclusive: bool,
     source_qos: u8,
-    targets: [Target; 2],
+    targets: [SendingSession; 2],
 }
 
 /// What lasts throughout a run.
@@ -189,10 +190,10 @@ impl Scenario {
                 };
                 let is_queue = climate == Siege || (hosts == 1 && chance.u8(..4) == 0);
                 let targets = [
-                    Target::Common(0),
-                    Target::Common(0),
-                    Target::Common(1),
-                    Target::Source,
+                    SendingSession::Common(0),
+                    SendingSession::Common(0),
+                    SendingSession::Common(1),
+                    SendingSession::Source,
                 ];
                 let choices = if is_storm && !is_queue { 0..4 } else { 1..3 };
                 let wiring = Wiring {
@@ -251,7 +252,7 @@ impl Scenario {
             ])
         };
         let text = self.config(host, tuning).to_string();
-        let loaded = config::load("sim.yaml".as_ref(), text.as_bytes(), &extensions, &|_| None);
+        let loaded = compile::load("sim.yaml".as_ref(), text.as_bytes(), &extensions, &|_| None);
         let mut plan = loaded
             .plan
             .unwrap_or_else(|| panic!("{:?} in {text}", loaded.diagnostics));
@@ -323,8 +324,8 @@ impl Scenario {
 
             let senders = wiring.targets.map(|target| {
                 let id = match target {
-                    Target::Source => source.clone(),
-                    Target::Common(number) => {
+                    SendingSession::Source => source.clone(),
+                    SendingSession::Common(number) => {
                         let id = format!("target-{number}");
                         add("sessions", session(&id, TARGET_PORT + number as u16, self.targets[number], tuning.target_keep_alive_s));
                         id

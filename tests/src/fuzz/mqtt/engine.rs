@@ -6,14 +6,12 @@ use std::sync::LazyLock;
 use std::task::Waker;
 use std::time::Duration;
 
-use shardbridge_core::config::load;
-use shardbridge_core::envelope::Envelope;
-use shardbridge_core::plan::Limits;
+use shardbridge_core::compile;
+use shardbridge_core::message::{Envelope, Limits, Reason};
 use shardbridge_core::ports::{
     Arrival, Link, LinkPlan, LinkSetup, LinkState, Offer, Outcome, Outgoing, Receipt, Room, Ticket,
     Turn,
 };
-use shardbridge_core::reason::Reason;
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_core::time::Moment;
 
@@ -34,7 +32,7 @@ fn plan(version: &str, qos: u8) -> LinkPlan {
          routes: [{{id: r, receiver_id: r, bindings: [b], policy: {{allow_unfenced: true}}}}]\n"
     );
     let extensions = Extensions::with_transports(shardbridge_transports::built_in());
-    let loaded = load(
+    let loaded = compile::load(
         Path::new("fuzz.yaml"),
         yaml.as_bytes(),
         &extensions,

@@ -7,13 +7,13 @@ mod socket;
 mod wire;
 
 use bytes::BytesMut;
-use shardbridge_core::envelope::Value;
+use shardbridge_core::message::Value;
 
-use super::{Target, assert_printable};
+use super::{FuzzTarget, assert_printable};
 use engine::{Engine, Reaction};
 use wire::{CONNACK, PINGRESP, PUBLISH, SUBACK, packet};
 
-pub const TARGET: Target = Target {
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "mqtt",
     check,
     seeds,

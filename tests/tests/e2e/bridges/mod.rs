@@ -20,6 +20,9 @@ macro_rules! on_both_brokers {
 }
 
 mod restarts;
+mod retiring;
 mod rig;
 mod shapes;
+mod shell;
 mod transcript;
+mod transports;

@@ -1,10 +1,16 @@
 //! The promises, with the router's defaults and the brokers' own limits.
 
 mod blame;
+mod fan_out;
+mod flow_control;
+mod footprint;
 mod order;
+mod ordering;
 mod outages;
 mod queues;
+mod recovery;
 mod replicas;
+mod shutdown;
 
 use serde_json::Value;
 use shardbridge_tests::{Router, wait_for};

@@ -7,8 +7,8 @@ use shardbridge_tests::sqs::{self, Moto};
 use shardbridge_tests::{Proxy, Router};
 
 use super::wait_for_binding;
-use crate::rabbitmq_rig::Rig;
-use crate::sqs_messages::route;
+use crate::rabbitmq::rig::Rig;
+use crate::sqs::messages::route;
 
 /// A rig whose source is a quorum queue that gives a message up at its second return.
 fn quorum_rig() -> Rig {

@@ -6,7 +6,7 @@ use shardbridge_tests::mqtt::Kind;
 use shardbridge_tests::{Flow, Signal, wait_for, wait_until};
 
 use super::status;
-use crate::cluster_rig::{Cluster, LONG_LEASE, Replica, SHORT_LEASE};
+use crate::cluster::rig::{Cluster, LONG_LEASE, Replica, SHORT_LEASE};
 use crate::rig::assert_in_order;
 
 /// Leaves the numbers below `count` in the outbox of `owner`, whose target stays frozen.

@@ -5,7 +5,7 @@ use shardbridge_tests::http::{Client, Request};
 use shardbridge_tests::{Router, free_port};
 
 use super::reload;
-use crate::http_receiver::{assert_accepted, numbered, to_stdout};
+use crate::http::receiver::{assert_accepted, numbered, to_stdout};
 
 #[test]
 fn a_connection_outlasts_a_change_of_the_only_receiver() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shardbridge_tests::http::Webhook;
-use shardbridge_tests::servicebus::{Operation, SERVER_BUSY, ServiceBus, Stage};
+use shardbridge_tests::servicebus::{MessageState, Operation, SERVER_BUSY, ServiceBus};
 use shardbridge_tests::{Router, holds_for, wait_until};
 
 use super::{RECEIVER, locked_for, numbers, queue_to_webhook, wait_until_completed};
@@ -22,10 +22,10 @@ fn a_lock_outlasts_a_target_that_takes_twice_as_long() {
     numbers(20)
         .into_iter()
         .for_each(|number| queue.put_data(number));
-    wait_until("all are locked", || queue.count(Stage::Locked) == 20);
+    wait_until("all are locked", || queue.count(MessageState::Locked) == 20);
 
     holds_for(Duration::from_secs(2 * LOCK_S), "all are locked", || {
-        queue.count(Stage::Locked) == 20
+        queue.count(MessageState::Locked) == 20
     });
     webhook.answer(200);
 
@@ -83,7 +83,7 @@ fn a_stop_hands_back_what_is_held() {
 
     router.stop();
 
-    assert_eq!(queue.count(Stage::Available), 10);
+    assert_eq!(queue.count(MessageState::Available), 10);
     assert_eq!(queue.deliveries().iter().sum::<u32>(), 4);
 }
 

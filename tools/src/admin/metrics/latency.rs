@@ -1,10 +1,10 @@
 //! Prometheus histograms, derived from the HdrHistograms.
 
 use shardbridge_shards::Latencies;
-use shardbridge_shards::metrics::Stage;
+use shardbridge_shards::observe::metrics::Stage;
 
 use super::page::Page;
-use crate::latency::{Part, sum};
+use crate::observe::latency::{Part, sum};
 
 /// With more routes times shards, the shards are added up, as each series costs the page and Prometheus memory.
 const SERIES_BY_SHARD_MAX: usize = 1024;

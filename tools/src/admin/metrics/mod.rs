@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use self::page::Page;
 use super::reply::{self, Answer};
 use crate::control::Running;
-use crate::status::{Cluster, Link, LinkState, Readiness, Shard, Status};
+use crate::observe::status::{Cluster, Link, LinkState, Readiness, Shard, Status};
 
 /// Metrics of one kind of thing: each one's name, its help, and how it is read.
 type Table<T> = [(&'static str, &'static str, fn(&T) -> f64)];
@@ -46,7 +46,7 @@ const LINK_STATES: [(LinkState, &str); 5] = [
 ];
 
 pub(super) fn answer(router: &Running) -> Answer {
-    let snapshot = crate::latency::whole_snapshot(router)?;
+    let snapshot = crate::observe::latency::whole_snapshot(&router.reporter)?;
     let (status, plan) = (router.reporter.status_of(&snapshot), router.reloader.plan());
     let mut page = Page::default();
     write_replica(&mut page, &status);
@@ -81,7 +81,7 @@ pub(super) fn answer(router: &Running) -> Answer {
     }
     latency::write(
         &mut page,
-        &crate::latency::parts(snapshot),
+        &crate::observe::latency::parts(snapshot),
         plan.routes.len(),
         status.shards.len(),
     );

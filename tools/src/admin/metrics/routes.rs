@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use shardbridge_core::plan::{DeliveryMode, Plan};
-use shardbridge_core::reason::ReasonCode;
+use shardbridge_core::message::ReasonCode;
+use shardbridge_core::plan::Plan;
+use shardbridge_core::routing::DeliveryMode;
 
 use super::Table;
 use super::page::Page;
-use crate::status::{Binding, Outbox, Path, Route, RouteState, Status};
+use crate::observe::status::{Binding, Outbox, Path, Route, RouteState, Status};
 
 #[rustfmt::skip]
 const OF_ROUTES: &Table<Route> = &[

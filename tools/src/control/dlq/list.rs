@@ -13,8 +13,8 @@ use shardbridge_shards::store::{DeadLetters, Entry, StoreError};
 
 use super::selection::{Faults, Found, Selection, missing};
 use super::sheet;
+use crate::base::failure::Output;
 use crate::control::request::Asker;
-use crate::failure::Output;
 
 /// The end of the year 9999, the last that RFC 3339 can write.
 const UNIX_MS_MAX: u64 = 253_402_300_799_999;

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
-use shardbridge_shards::store::{DeadLetters, Entry, EntryId, Stage, StoreError};
+use shardbridge_shards::store::{DeadLetters, Entry, EntryId, FailedIn, StoreError};
 use shardbridge_shards::{LinkSnapshot, Redrive, Redriven};
 
 use super::flight::{Claim, Flight};
 use super::report::{Report, Reporter};
 use super::selection::{Faults, Found, Id, Selection};
+use crate::base::text;
 use crate::control::request::{Asker, Running};
-use crate::text;
 
 /// A batch ends at either bound.
 const BATCH_ENTRIES_MAX: usize = 1024;
@@ -150,7 +150,7 @@ impl Run<'_, '_, '_> {
 
     fn check_sendable(&self, entry: &Entry) -> Result<(), String> {
         let (letter, limit) = (&entry.letter, self.router.limits.max_message_bytes);
-        if letter.stage == Stage::Routing && letter.reason.is_about_raw_input() {
+        if letter.stage == FailedIn::Routing && letter.reason.is_about_raw_input() {
             return Err(format!(
                 "it holds raw input ({}), which is no message; save it with `dlq show --payload`, and send it anew",
                 letter.reason.code.name()

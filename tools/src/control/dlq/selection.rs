@@ -4,7 +4,7 @@ use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use shardbridge_shards::store::{DeadLetters, Entry, EntryId, Filter, InvalidEntryId, StoreError};
 
-use crate::text;
+use crate::base::text;
 
 /// An entry's id, which travels as its text.
 #[derive(Clone, Copy, Serialize, Deserialize)]

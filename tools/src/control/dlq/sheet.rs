@@ -4,12 +4,12 @@ use std::io::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use shardbridge_core::envelope::Value;
+use shardbridge_core::message::Value;
 use shardbridge_shards::store::{DeadLetters, Entry};
 
 use super::list::{DlqEntry, write_base64};
-use crate::failure::Output;
-use crate::text;
+use crate::base::failure::Output;
+use crate::base::text;
 
 pub(super) fn write(queue: &DeadLetters, entry: &Entry, out: &mut dyn Write) -> anyhow::Result<()> {
     let (summary, envelope) = (DlqEntry::from(entry), &entry.letter.envelope);

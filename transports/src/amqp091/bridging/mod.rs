@@ -6,20 +6,20 @@
 
 mod options;
 mod private;
+mod queues;
 mod sweeper;
-mod taps;
 #[cfg(test)]
 mod tests;
 
 use serde_json::{Value, json};
 use shardbridge_core::bridges::{Destination, Kind};
-use shardbridge_core::config::{Key, Setting, Shape};
-use shardbridge_core::ports::bridging::{Bridging, COMPILED_KEY, Reading, Side, Source};
+use shardbridge_core::ports::bridging::{Bridging, Reading, Side, Source};
+use shardbridge_core::syntax::{COMPILED_KEY, Key, Setting, Shape};
 
 use super::Amqp091;
 use super::wire::SHORT_STRING_BYTES_MAX;
 pub use options::{BridgedSources, read_target_queues};
-pub use taps::Taps;
+pub use queues::BridgedQueues;
 
 #[rustfmt::skip]
 const KEYS: &[Key] = &[

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use lapin::types::ShortString;
-use shardbridge_core::config::Section;
-use shardbridge_core::ports::bridging::COMPILED_KEY;
 use shardbridge_core::ports::ledger::{Holdings, LedgerKey};
 use shardbridge_core::ports::places::{Inflow, Pattern};
 use shardbridge_core::ports::{Endpoint, Session, SessionMode};
+use shardbridge_core::syntax::{COMPILED_KEY, Section};
 
 use super::private::PrivateQueue;
 use crate::amqp091::options::values::{read_exchange_kind, read_flag, read_name};

@@ -12,7 +12,7 @@ use shardbridge_core::ports::ledger::Account;
 use tokio::time::{Instant, timeout};
 
 use super::private;
-use super::taps::Tap;
+use super::queues::BridgedQueue;
 use crate::amqp091::acks::Unacknowledged;
 use crate::amqp091::client::{Connection, Failure};
 use crate::amqp091::consumer::Consumer;
@@ -25,7 +25,7 @@ const ROUND: Duration = Duration::from_millis(20);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum Sweep {
     Consuming,
     Stopped,
     Gone,
@@ -35,7 +35,7 @@ pub enum Stage {
 pub struct Drain {
     /// Of its tap.
     pub position: usize,
-    pub stage: Stage,
+    pub stage: Sweep,
     /// What the ledger has for it.
     pub entries: Vec<String>,
     /// Whether a deleted bridge still has messages to expect from it.
@@ -91,12 +91,12 @@ impl Sweeper {
     pub async fn round(
         &mut self,
         consumer: &Consumer,
-        taps: &[Tap],
+        bridged: &[BridgedQueue],
         unacknowledged: &Unacknowledged,
         subscriptions: &mut Subscriptions<'_>,
     ) {
         self.pause = (self.pause * 2).min(PAUSE_MAX);
-        let work = self.sweep(consumer, taps, unacknowledged, subscriptions);
+        let work = self.sweep(consumer, bridged, unacknowledged, subscriptions);
         let outcome = timeout(ROUND_TIMEOUT, work).await;
         let late = || Err(Failure::Lost("it did not answer within 5 s".into()));
         if let Err(failure) = outcome.unwrap_or_else(|_| late()) {
@@ -112,7 +112,7 @@ impl Sweeper {
     async fn sweep(
         &mut self,
         consumer: &Consumer,
-        taps: &[Tap],
+        bridged: &[BridgedQueue],
         unacknowledged: &Unacknowledged,
         subscriptions: &mut Subscriptions<'_>,
     ) -> Result<(), Failure> {
@@ -127,16 +127,19 @@ impl Sweeper {
             let Some(drain) = self.drains.back_mut() else {
                 break;
             };
-            let (tap, before) = (&taps[drain.position], drain.stage);
-            let is_settled = !unacknowledged.has_any_up_to(tap.last_tag)
-                && (drain.stage == Stage::Consuming || subscriptions.is_idle(drain.position));
-            (drain.advance(tap, is_settled, &mut connection)).await?;
+            let (bridged_queue, before) = (&bridged[drain.position], drain.stage);
+            let is_settled = !unacknowledged.has_any_up_to(bridged_queue.last_tag)
+                && (drain.stage == Sweep::Consuming || subscriptions.is_idle(drain.position));
+            (drain.advance(bridged_queue, is_settled, &mut connection)).await?;
             if drain.stage != before {
                 self.pause = PAUSE_MIN;
-                subscriptions.set_needed(drain.position, drain.stage == Stage::Consuming);
+                subscriptions.set_needed(drain.position, drain.stage == Sweep::Consuming);
             }
-            if let Some(drain) = self.drains.pop_back_if(|drain| drain.stage == Stage::Gone) {
-                tracing::info!("removed the private queue {:?}", tap.queue.name.as_str());
+            if let Some(drain) = self.drains.pop_back_if(|drain| drain.stage == Sweep::Gone) {
+                tracing::info!(
+                    "removed the private queue {:?}",
+                    bridged_queue.queue.name.as_str()
+                );
                 self.forget(&drain.entries);
             }
             if start.elapsed() >= ROUND {
@@ -154,28 +157,28 @@ impl Sweeper {
 impl Drain {
     async fn advance(
         &mut self,
-        tap: &Tap,
+        bridged_queue: &BridgedQueue,
         is_settled: bool,
         connection: &mut Connection,
     ) -> Result<(), Failure> {
         // Asked in any case, as it stands in for this connection's heartbeat.
-        let counts = private::look(&tap.queue.name, connection).await?;
+        let counts = private::look(&bridged_queue.queue.name, connection).await?;
         if !is_settled {
             return Ok(());
         }
         let counts = counts.map(|counts| (counts.message_count, counts.consumer_count));
         match (self.stage, counts) {
-            (_, None) => self.stage = Stage::Gone,
-            (Stage::Consuming, Some((0, _))) => self.stage = Stage::Stopped,
-            (Stage::Stopped, Some((0, 0))) => {
+            (_, None) => self.stage = Sweep::Gone,
+            (Sweep::Consuming, Some((0, _))) => self.stage = Sweep::Stopped,
+            (Sweep::Stopped, Some((0, 0))) => {
                 self.holds_up_retirement = false;
-                private::delete(&tap.queue.name, connection).await?;
-                self.stage = Stage::Gone;
+                private::delete(&bridged_queue.queue.name, connection).await?;
+                self.stage = Sweep::Gone;
             }
             // A replica has left some behind.
-            (Stage::Stopped, Some((_, 0))) => self.stage = Stage::Consuming,
+            (Sweep::Stopped, Some((_, 0))) => self.stage = Sweep::Consuming,
             // The last replica to leave removes it.
-            (Stage::Stopped, Some(_)) => self.holds_up_retirement = false,
+            (Sweep::Stopped, Some(_)) => self.holds_up_retirement = false,
             _ => {}
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use shardbridge_core::bridges::Destination;
-use shardbridge_core::config::{BridgeInputs, Loaded, load_with_bridges};
+use shardbridge_core::compile::{BridgeInputs, Loaded, load_with_bridges};
 use shardbridge_core::routing::extension::Extensions;
 
 use super::private::{self, PrivateQueue};

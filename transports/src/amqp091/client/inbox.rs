@@ -13,7 +13,7 @@ use crate::amqp091::wire::{
     BODY, CHANNEL_CLOSE, CONNECTION_CLOSE, DELIVER, FRAME_END, FRAME_HEAD_BYTES, HEADER, HEARTBEAT,
     METHOD, RETURN, Reader,
 };
-use crate::scratch::Scratch;
+use crate::net::scratch::Scratch;
 
 /// RabbitMQ never splits a content header, even one that exceeds the agreed frame size.
 const FRAME_BYTES_MAX: usize = 32 << 20;

@@ -1,15 +1,15 @@
 //! From a delivery to an envelope over the same bytes.
 
-use shardbridge_core::envelope::{Draft, Envelope, Property, Value};
+use shardbridge_core::message::envelope::Draft;
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 use shardbridge_core::ports::Fault;
 use shardbridge_core::ports::bridging::SOURCE_ANNOTATION;
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::field::Field;
 use super::{PERSISTENT, SUBJECT_HEADER, Slot, annotation, slots};
 use crate::amqp091::client::Content;
 use crate::amqp091::wire::{DELIVER, Reader};
-use crate::carrier;
+use crate::common::carrier;
 
 pub struct Delivery {
     pub tag: u64,

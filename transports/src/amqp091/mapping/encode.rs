@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use shardbridge_core::envelope::{Envelope, Property, Value};
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 
 use super::field::{Field, put_value};
 use super::{PERSISTENT, SUBJECT_HEADER, Slot, TRANSIENT, annotation, slots};
@@ -13,7 +12,7 @@ use crate::amqp091::wire::{
     BODY, CHANNEL, CONTENT_CLASS, FRAME_OVERHEAD_BYTES, HEADER, METHOD, PUBLISH, Reader,
     SHORT_STRING_BYTES_MAX, put_frame, put_short_string, put_sized,
 };
-use crate::carrier;
+use crate::common::carrier;
 
 /// RabbitMQ refuses an expiration beyond ten years.
 const EXPIRATION_MS_MAX: i128 = 315_360_000_000;

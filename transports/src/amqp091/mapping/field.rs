@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use serde_json::Value as Json;
-use shardbridge_core::envelope::Value;
+use shardbridge_core::message::Value;
 
 use crate::amqp091::wire::{Reader, SHORT_STRING_BYTES_MAX, put_short_string, put_sized};
 

@@ -4,9 +4,10 @@ mod decode;
 mod encode;
 mod field;
 
+use shardbridge_core::message::Property;
+
 pub use decode::{Delivery, decode};
 pub use encode::Encoder;
-use shardbridge_core::envelope::Property;
 
 const SUBJECT_HEADER: &[u8] = b"gobridge.subject";
 

@@ -1,22 +1,22 @@
 //! A session's options. The URL may hold a password, so no message repeats it.
 
-use std::cell::OnceCell;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use lapin::types::ShortString;
-use percent_encoding::percent_decode_str;
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
-use shardbridge_core::config::{Section, Setting};
-use url::{Host, Url};
+use shardbridge_core::syntax::{Section, Setting};
 
 use super::values::read_name;
 use crate::net::dial::Rota;
-use crate::net::tls;
+use crate::net::url::{self, Protocol, Security, ServerUrl, TlsOptions, decode};
 
-const FORM: &str = "write it like `amqp://user:password@host:5672/vhost`, with the user, the password and the virtual host percent-encoded";
+const AMQP: Protocol = Protocol {
+    plain: (&["amqp"], 5672),
+    secure: (&["amqps"], 5671),
+    default_host: Some("localhost"),
+    has_path: true,
+    form: "write it like `amqp://user:password@host:5672/vhost`, with the user, the password and the virtual host percent-encoded",
+};
 
 /// Parameters of a URL that tune only a client's own library.
 const IGNORED_PARAMETERS: [&str; 6] = [
@@ -32,7 +32,7 @@ const IGNORED_PARAMETERS: [&str; 6] = [
 pub struct Node {
     pub host: String,
     pub port: u16,
-    pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    pub tls: Option<Security>,
 }
 
 /// Where a broker listens, and how to log in. Displays as the `host:port` of each node.
@@ -59,10 +59,7 @@ struct Access {
 
 impl fmt::Display for Broker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |Node { host, port, .. }: &Node| match host.contains(':') {
-            true => format!("[{host}]:{port}"),
-            false => format!("{host}:{port}"),
-        };
+        let show = |node: &Node| url::authority(&node.host, node.port);
         formatter.write_str(&Vec::from_iter(self.nodes.iter().map(show)).join(","))
     }
 }
@@ -89,29 +86,14 @@ impl Broker {
 }
 
 fn read_urls(session: &Section<'_>) -> (Vec<Node>, Access) {
-    let mut settings = session.list("broker_urls");
-    match session.get("broker_url") {
-        Some(single) if !settings.is_empty() => single.error("set `broker_url` or `broker_urls`, not both"),
-        Some(single) => settings.push(single),
-        None if settings.is_empty() => session.error(
-            "`options.session.broker_url` is missing; add it, as in `broker_url: amqp://localhost:5672`",
-        ),
-        None => {}
-    }
-    let (tls_section, tls_config) = (session.section("tls"), OnceCell::new());
+    let (settings, tls) = (
+        url::broker_urls(session, "amqp://localhost:5672"),
+        TlsOptions::of(session),
+    );
     let (mut nodes, mut access) = (Vec::new(), Access::default());
     for setting in settings {
         for text in setting.text().map(split_urls).unwrap_or_default() {
-            let read = read_url(&text).and_then(|(mut node, is_tls, own)| {
-                if is_tls {
-                    let name = ServerName::try_from(node.host.clone()).map_err(
-                        |_| "has a host that no certificate can name; use a DNS name or an IP address",
-                    )?;
-                    let config = tls_config.get_or_init(|| tls::client_config(&tls_section));
-                    node.tls = config.clone().map(|config| (config, name));
-                } else if tls::is_requested(&tls_section) {
-                    return Err("is not encrypted, but `tls` is set; start it with `amqps://`".into());
-                }
+            let read = read_url(&text, &tls).and_then(|(node, own)| {
                 if access == Access::default() {
                     access = own;
                 } else if own != access && own != Access::default() {
@@ -159,14 +141,9 @@ fn split_urls(text: &str) -> Vec<String> {
         .collect()
 }
 
-/// The node, whether it has TLS, and the rest.
-fn read_url(text: &str) -> Result<(Node, bool, Access), String> {
-    let url = Url::parse(text).map_err(|error| format!("is not a URL ({error}); {FORM}"))?;
-    let is_tls = match url.scheme() {
-        "amqp" if text.contains("://") => false,
-        "amqps" if text.contains("://") => true,
-        _ => return Err(format!("must start with `amqp://` or `amqps://`; {FORM}")),
-    };
+fn read_url(text: &str, tls: &TlsOptions<'_>) -> Result<(Node, Access), String> {
+    let (server, form) = (AMQP.parse(text)?, AMQP.form);
+    let url = &server.url;
     let vhost = url.path().strip_prefix('/').unwrap_or(url.path());
     // An unescaped character in a password pushes the rest of it here.
     if vhost
@@ -175,23 +152,15 @@ fn read_url(text: &str) -> Result<(Node, bool, Access), String> {
         .contains(['/', '@'])
         || url.fragment().is_some()
     {
-        return Err(format!("has a stray `/`, `@` or `#`; {FORM}"));
+        return Err(format!("has a stray `/`, `@` or `#`; {form}"));
     }
-    let host = match url.host() {
-        Some(Host::Ipv6(address)) => address.to_string(),
-        Some(host) => host.to_string(),
-        None => "localhost".into(),
+    let mut access = Access {
+        username: server.username(),
+        password: server
+            .username()
+            .map(|_| server.password().unwrap_or_default()),
+        ..Access::default()
     };
-    let port = url.port().unwrap_or(if is_tls { 5671 } else { 5672 });
-    if port == 0 {
-        return Err(format!("has the port 0; {FORM}"));
-    }
-    let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-    let mut access = Access::default();
-    if !url.username().is_empty() {
-        access.username = Some(decode(url.username()));
-        access.password = Some(url.password().map(decode).unwrap_or_default());
-    }
     if !vhost.is_empty() {
         let vhost = ShortString::try_new(decode(vhost));
         access.vhost = Some(vhost.map_err(|_| "has a virtual host of over 255 bytes; shorten it")?);
@@ -206,15 +175,9 @@ fn read_url(text: &str) -> Result<(Node, bool, Access), String> {
             _ => return Err("has a query, of which only a number for `heartbeat` or `connection_timeout` is read; set options such as `tls` beside it".into()),
         }
     }
-    Ok((
-        Node {
-            host,
-            port,
-            tls: None,
-        },
-        is_tls,
-        access,
-    ))
+    let tls = tls.secure(&server, &AMQP)?;
+    let ServerUrl { host, port, .. } = server;
+    Ok((Node { host, port, tls }, access))
 }
 
 fn read_heartbeat(setting: Setting<'_>) -> Option<u16> {

@@ -4,19 +4,18 @@ mod broker;
 mod keys;
 pub mod values;
 
-pub use broker::Broker;
-pub use keys::KEYS;
 use lapin::types::ShortString;
-use shardbridge_core::config::{Section, Setting};
-use shardbridge_core::ports::bridging::COMPILED_KEY;
 use shardbridge_core::ports::ledger::LedgerKey;
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{AddressStyle, Endpoint, Sender, Session, SessionMode};
+use shardbridge_core::syntax::{COMPILED_KEY, Section, Setting};
 
 use super::bridging::{BridgedSources, read_target_queues};
 use super::offsets::StreamOptions;
 use super::topology::{Binding, Exchange, ExchangeKind, Queue};
 use super::wire::SHORT_STRING_BYTES_MAX;
+pub use broker::Broker;
+pub use keys::KEYS;
 use values::{read_exchange_kind, read_flag, read_name, read_table, read_traits};
 
 pub struct ReceiverOptions {

@@ -1,8 +1,8 @@
 //! Names, flags and argument tables.
 
 use lapin::types::{AMQPValue, FieldTable, ShortString};
-use shardbridge_core::config::{Content, Section, Setting};
-use shardbridge_core::envelope::Value;
+use shardbridge_core::message::Value;
+use shardbridge_core::syntax::{Content, Section, Setting};
 
 use crate::amqp091::topology::{ExchangeKind, Traits};
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lapin::types::AMQPValue;
-use shardbridge_core::config::Severity::{Error, Notice, Warning};
-use shardbridge_core::config::{Loaded, load};
+use shardbridge_core::compile::{self, Loaded};
 use shardbridge_core::routing::extension::Extensions;
+use shardbridge_core::syntax::Severity::{Error, Notice, Warning};
 
 use crate::amqp091::Blueprint;
 use crate::amqp091::options::ReceiverOptions;
@@ -43,7 +43,7 @@ impl Config<'_> {
              routes: [{{id: r, receiver_id: in, bindings: [b]}}]\n"
         );
         let extensions = Extensions::with_transports(crate::built_in());
-        load(
+        compile::load(
             Path::new("bridge.yaml"),
             yaml.as_bytes(),
             &extensions,

@@ -3,8 +3,7 @@
 use lapin::BasicProperties;
 use lapin::protocol::basic::{gen_properties, parse_properties};
 use lapin::types::{AMQPValue, DecimalValue, FieldTable};
-use shardbridge_core::envelope::{Envelope, Property, Value};
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 
 use super::{contents, delivery};
 use crate::amqp091::mapping::{Encoder, decode};

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
+use shardbridge_core::message::ReasonCode;
 use shardbridge_core::ports::Outcome;
-use shardbridge_core::reason::ReasonCode;
 
 use super::{contents, delivery};
 use crate::amqp091::acks::Unacknowledged;
@@ -14,9 +14,8 @@ use crate::amqp091::confirms::{Confirms, Fingerprint};
 use crate::amqp091::mapping::decode;
 use crate::amqp091::publisher::{kind_of, size_limit, verdict_on_message};
 use crate::amqp091::wire::PUBLISH;
-use crate::edge::DownKind;
-use crate::edge::Pacer;
-use crate::poison::Clue;
+use crate::common::poison::Clue;
+use crate::edge::{DownKind, Pacer};
 
 const NO_PROPERTIES: &[u8] = &[0, 0];
 

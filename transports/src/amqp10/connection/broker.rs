@@ -4,13 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
 use shardbridge_core::ports::LinkSetup;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::common::site;
 use crate::net::dial::Rota;
-use crate::site;
+use crate::net::url::{self, Security};
 
 /// A SASL mechanism with its secrets.
 #[derive(Clone, PartialEq)]
@@ -29,7 +28,7 @@ pub enum Login {
 pub struct Broker {
     pub host: String,
     pub port: u16,
-    pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    pub tls: Option<Security>,
     pub login: Login,
     /// The virtual host that the `open` frame asks for.
     pub hostname: String,
@@ -83,10 +82,6 @@ impl Broker {
 
 impl fmt::Display for Broker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') {
-            write!(formatter, "[{}]:{}", self.host, self.port)
-        } else {
-            write!(formatter, "{}:{}", self.host, self.port)
-        }
+        formatter.write_str(&url::authority(&self.host, self.port))
     }
 }

@@ -8,10 +8,10 @@
 mod broker;
 pub(super) mod detached;
 pub(super) mod frame;
+pub(super) mod interceptor;
 mod payload;
 mod pump;
 pub(super) mod sasl;
-pub(super) mod tap;
 pub(super) mod verbatim;
 
 use std::sync::Arc;
@@ -28,10 +28,10 @@ use tokio::time::timeout;
 use super::failure::{Failure, printable};
 use crate::net::stream::{self, Stream};
 pub use broker::{Broker, Login};
+pub use interceptor::Peer;
+use interceptor::{Interceptor, Shared};
 pub use payload::{Intake, Payload, WAITING_BYTES_MAX};
 use pump::Pump;
-pub use tap::Peer;
-use tap::{Shared, Tap};
 
 pub(super) const GOODBYE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -62,7 +62,7 @@ impl Connection {
             sasl::log_in(&mut stream, broker).await?;
             attempt.succeeded();
             let shared = Arc::new(Shared::default());
-            let tap = Tap::new(shared.clone(), broker.frame_bytes_max, intake);
+            let tap = Interceptor::new(shared.clone(), broker.frame_bytes_max, intake);
             let (pump, library_end) = Pump::start(stream, tap, shared.clone());
             let handle = begin(broker, name, library_end).await.map_err(|error| {
                 let unexplained = || Failure::Lost(printable(&error.to_string()));

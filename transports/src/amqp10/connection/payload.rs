@@ -12,7 +12,7 @@ use shardbridge_core::ports::ScratchRange;
 
 use super::frame::{self, Composite, at};
 use crate::amqp10::failure::Failure;
-use crate::scratch::Scratch;
+use crate::net::scratch::Scratch;
 
 /// What may wait in memory for the router to take it. One message within the limit always may.
 pub const WAITING_BYTES_MAX: usize = 16 << 20;

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 
 use super::detached::Detached;
 use super::frame::HEAD_BYTES;
-use super::tap::{Shared, Tap};
+use super::interceptor::{Interceptor, Shared};
 use super::{Stream, verbatim};
 use crate::amqp10::failure::Failure;
 use crate::edge::Pacer;
@@ -26,7 +26,7 @@ impl Pump {
     /// Also returns the stream for the library.
     pub(super) fn start(
         socket: Box<dyn Stream>,
-        tap: Tap,
+        tap: Interceptor,
         shared: Arc<Shared>,
     ) -> (Self, DuplexStream) {
         let (own_end, library_end) = tokio::io::duplex(BATCH_BYTES);
@@ -56,7 +56,7 @@ impl Drop for Pump {
 async fn read(
     mut from_peer: impl AsyncRead + Unpin,
     mut to_library: impl AsyncWrite + Unpin,
-    mut tap: Tap,
+    mut tap: Interceptor,
     shared: &Shared,
 ) -> Failure {
     let (mut input, mut passed) = (BytesMut::new(), Vec::new());

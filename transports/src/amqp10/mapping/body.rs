@@ -1,7 +1,8 @@
 //! Between body sections and a payload.
 
 use serde_json::Value as Json;
-use shardbridge_core::envelope::{Draft, Envelope, Property, Value};
+use shardbridge_core::message::envelope::Draft;
+use shardbridge_core::message::{Envelope, Property, Value};
 
 use super::annotation;
 use super::item::code::{BINARY, LIST, STRING, SYMBOL};

@@ -1,9 +1,8 @@
 //! From an encoded message to an envelope over the same bytes.
 
-use shardbridge_core::envelope::{Draft, Envelope, Property, Value};
-use shardbridge_core::plan::Limits;
+use shardbridge_core::message::envelope::Draft;
+use shardbridge_core::message::{Envelope, Limits, Property, Reason, ReasonCode, Value};
 use shardbridge_core::ports::Fault;
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::item::code::{BINARY, LIST, MAP, NULL, STRING, SYMBOL};
 use super::item::{Item, Members};
@@ -13,7 +12,7 @@ use super::{
     Dialect, MORE_ROUTING_KEYS, PropertySet, SLOTS, Slot, Wire, annotation, body, is_bookkeeping,
     json,
 };
-use crate::carrier;
+use crate::common::carrier;
 
 /// Up to this many entries of a map are read even over `max_headers`, so that a redrive can work.
 const ENTRIES_READ_MIN: usize = 1 << 16;

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use shardbridge_core::envelope::{Envelope, Property, Value};
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 use smallvec::SmallVec;
 
 use super::item::code::*;
@@ -11,7 +10,7 @@ use super::item::{Item, Members};
 use super::put::{Compound, put_fixed, put_value, put_variable};
 use super::section::Section;
 use super::{Dialect, PropertySet, SLOTS, Slot, Wire, annotation, body, is_bookkeeping, json};
-use crate::carrier;
+use crate::common::carrier;
 
 /// Room for the sections before an ordinary message's body.
 const PROPERTIES_BYTES_USUAL: usize = 384;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use shardbridge_core::envelope::Value;
+use shardbridge_core::message::Value;
 
 /// Format codes. A variable-width type has its 8-bit form here; [`code::WIDE`] makes the other.
 pub mod code {

@@ -1,7 +1,7 @@
 //! Lists, maps and arrays as JSON, within bounds that a publisher cannot stretch.
 
 use serde_json::Value as Json;
-use shardbridge_core::envelope::Value;
+use shardbridge_core::message::Value;
 
 use super::item::Item;
 use super::item::code::{LIST, MAP, STRING};

@@ -14,9 +14,10 @@ mod section;
 #[cfg(test)]
 mod tests;
 
+use shardbridge_core::message::Property;
+
 pub use decode::{Decoded, decode};
 pub use encode::encode;
-use shardbridge_core::envelope::Property;
 
 /// An encoded message: the payloads of its transfer frames, joined.
 pub type Wire = bytes::Bytes;

@@ -1,6 +1,6 @@
 //! Writing the type system.
 
-use shardbridge_core::envelope::Value;
+use shardbridge_core::message::Value;
 
 use super::item::code::*;
 

@@ -1,10 +1,10 @@
 //! The keys that the options of AMQP 1.0 take.
 
-use shardbridge_core::config::Key;
-use shardbridge_core::config::Shape::{
+use shardbridge_core::ports::TransportKeys;
+use shardbridge_core::syntax::Key;
+use shardbridge_core::syntax::Shape::{
     Any, Choice, Duration, Flag, Ignored, Integer, Refused, Section, Size, Text,
 };
-use shardbridge_core::ports::TransportKeys;
 
 use crate::net::tls;
 

@@ -5,9 +5,9 @@ mod session;
 
 use std::sync::Arc;
 
-use shardbridge_core::config::{Section, Setting};
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{Endpoint, Sender};
+use shardbridge_core::syntax::{Section, Setting};
 
 use super::connection::Broker;
 use super::hooks::Standard;

@@ -1,15 +1,17 @@
 //! A session's options. The address may hold a password, so no message repeats it.
 
-use percent_encoding::percent_decode_str;
-use rustls::pki_types::ServerName;
-use shardbridge_core::config::Section;
-use url::{Host, Url};
+use shardbridge_core::syntax::Section;
 
 use crate::amqp10::connection::{Broker, Login};
-use crate::net::tls;
+use crate::net::url::{Protocol, TlsOptions};
 
-const FORM: &str =
-    "write it like `amqp://host:5672`, and set `username`, `password` and `vhost` beside it";
+const AMQP: Protocol = Protocol {
+    plain: (&["amqp"], 5672),
+    secure: (&["amqps", "amqp+ssl"], 5671),
+    default_host: None,
+    has_path: false,
+    form: "write it like `amqp://host:5672`, and set `username`, `password` and `vhost` beside it",
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mechanism {
@@ -61,42 +63,15 @@ pub fn read_broker(session: &Section<'_>) -> Broker {
 }
 
 fn read_url(text: &str, session: &Section<'_>) -> Result<Broker, String> {
-    let url = Url::parse(text).map_err(|error| format!("is not a URL ({error}); {FORM}"))?;
-    let is_tls = match url.scheme() {
-        "amqp" => false,
-        "amqps" | "amqp+ssl" => true,
-        _ => return Err(format!("must start with `amqp://` or `amqps://`; {FORM}")),
-    };
-    if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
-        return Err(format!("has something after its host and port; {FORM}"));
-    }
-    let host = match url.host() {
-        Some(Host::Ipv6(address)) => address.to_string(),
-        Some(host) => host.to_string(),
-        None => return Err(format!("has no host; {FORM}")),
-    };
-    let mut broker = Broker::new(
-        &host,
-        url.port().unwrap_or(if is_tls { 5671 } else { 5672 }),
-    );
-    if broker.port == 0 {
-        return Err(format!("has the port 0; {FORM}"));
-    }
-    let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-    broker.login = Login::Plain {
-        username: decode(url.username()),
-        password: url.password().map(decode).unwrap_or_default(),
-    };
-    let tls_section = session.section("tls");
-    if is_tls {
-        let name = ServerName::try_from(host).map_err(
-            |_| "has a host that no certificate can name; use a DNS name or an IP address",
-        )?;
-        broker.tls = tls::client_config(&tls_section).map(|config| (config, name));
-    } else if tls::is_requested(&tls_section) {
-        return Err("is not encrypted, but `tls` is set; start it with `amqps://`".into());
-    }
-    Ok(broker)
+    let server = AMQP.parse(text)?;
+    Ok(Broker {
+        tls: TlsOptions::of(session).secure(&server, &AMQP)?,
+        login: Login::Plain {
+            username: server.username().unwrap_or_default(),
+            password: server.password().unwrap_or_default(),
+        },
+        ..Broker::new(&server.host, server.port)
+    })
 }
 
 fn read_login(session: &Section<'_>, from_url: &Login) -> Login {

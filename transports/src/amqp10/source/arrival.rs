@@ -1,8 +1,7 @@
 //! From a delivery's payload to what the router gets.
 
-use shardbridge_core::plan::Limits;
+use shardbridge_core::message::{Limits, Reason, ReasonCode};
 use shardbridge_core::ports::{Fault, ScratchRange};
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use crate::amqp10::connection::{Payload, frame};
 use crate::amqp10::failure::Failure;
@@ -33,7 +32,7 @@ pub fn decode(
         Some((decoded, content_start)) => (decoded, content_start, excess),
         None => {
             let detail = format!("{excess}, and is {}", Reason::UNDECODED);
-            let mut envelope = shardbridge_core::envelope::Envelope::default();
+            let mut envelope = shardbridge_core::message::Envelope::default();
             envelope.set_source(source);
             let empty = Decoded {
                 envelope,

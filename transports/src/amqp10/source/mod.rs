@@ -16,11 +16,11 @@ use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::SenderSettleMode;
 use fe2o3_amqp::types::messaging;
 use futures_util::FutureExt;
-use shardbridge_core::plan::Limits;
+use shardbridge_core::message::Limits;
 use shardbridge_core::ports::{Connector, Link, LinkSetup};
 use tokio::time::{sleep, timeout};
 
-use super::connection::tap::TAPPED_LINK;
+use super::connection::interceptor::TAPPED_LINK;
 use super::connection::{Broker, Connection, GOODBYE_TIMEOUT, Intake, Payload, unique_name};
 use super::failure::Failure;
 use super::hooks::{self, Hooks, Profile};

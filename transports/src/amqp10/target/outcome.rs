@@ -1,8 +1,8 @@
 //! What the peer's answers mean for a message.
 
 use fe2o3_amqp::types::messaging;
+use shardbridge_core::message::Reason;
 use shardbridge_core::ports::Outcome;
-use shardbridge_core::reason::Reason;
 
 use crate::amqp10::connection::Peer;
 use crate::amqp10::failure::{Class, Condition};

@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::path::Path;
 
-use shardbridge_core::config::Severity::{self, Error, Notice, Warning};
-use shardbridge_core::config::{Loaded, load};
+use shardbridge_core::compile::{self, Loaded};
 use shardbridge_core::routing::extension::Extensions;
+use shardbridge_core::syntax::Severity::{self, Error, Notice, Warning};
 
 use crate::amqp10::connection::{Broker, Login};
 use crate::amqp10::hooks::Standard;
@@ -42,7 +42,7 @@ impl Config<'_> {
              routes: [{{id: r, receiver_id: in, bindings: [b]}}]\n"
         );
         let extensions = Extensions::with_transports(crate::built_in());
-        load(
+        compile::load(
             Path::new("bridge.yaml"),
             yaml.as_bytes(),
             &extensions,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use shardbridge_core::plan::Limits;
+use shardbridge_core::message::Limits;
 
 use crate::amqp10::connection::frame::{self, AMQP, Composite, NULL};
-use crate::amqp10::connection::tap::{Shared, TAPPED_LINK, Tap};
+use crate::amqp10::connection::interceptor::{Interceptor, Shared, TAPPED_LINK};
 use crate::amqp10::connection::{Intake, Payload, WAITING_BYTES_MAX};
 use crate::amqp10::failure::{Condition, Failure};
 use crate::amqp10::mapping::Dialect;
@@ -18,7 +18,7 @@ const PIECE_BYTES: usize = 100_000;
 
 /// A tap whose link is attached.
 struct Rig {
-    tap: Tap,
+    tap: Interceptor,
     shared: Arc<Shared>,
 }
 
@@ -26,7 +26,7 @@ impl Rig {
     fn new(message_bytes_max: usize) -> Self {
         let shared = Arc::<Shared>::default();
         let intake = Intake::new(message_bytes_max, std::env::temp_dir());
-        let mut tap = Tap::new(shared.clone(), 128 << 10, Some(intake));
+        let mut tap = Interceptor::new(shared.clone(), 128 << 10, Some(intake));
         let greeting = &mut BytesMut::from(&b"AMQP\x00\x01\x00\x00"[..]);
         tap.pass(greeting, &mut Vec::new()).unwrap();
         let mut rig = Self { tap, shared };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use shardbridge_core::config::Severity::{self, Error, Notice, Warning};
+use shardbridge_core::syntax::Severity::{self, Error, Notice, Warning};
 
 use super::{ROUTE, assert_fails, load_yaml, range, settings};
 

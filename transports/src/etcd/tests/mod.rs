@@ -10,9 +10,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use shardbridge_core::config::{Loaded, load};
-use shardbridge_core::plan::{ClusterSettings, LeaseStore};
+use shardbridge_core::compile::{self, Loaded};
 use shardbridge_core::ports::cluster::{Change, ClusterStore, Entry, LeaseId, Reply, Request};
+use shardbridge_core::ports::settings::{ClusterSettings, LeaseStore};
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_tests::http::Response;
 
@@ -31,7 +31,7 @@ fn load_yaml(yaml: &str) -> Loaded {
         etcd: crate::ETCD,
         ..Extensions::with_transports(crate::built_in())
     };
-    load(
+    compile::load(
         Path::new("bridge.yaml"),
         yaml.as_bytes(),
         &extensions,

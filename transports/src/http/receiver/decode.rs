@@ -2,13 +2,12 @@
 
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
-use shardbridge_core::envelope::{Envelope, Property, Value};
 use shardbridge_core::line;
-use shardbridge_core::plan::Limits;
+use shardbridge_core::message::{Envelope, Limits, Property, Value};
 
 use super::Refusal;
 use super::options::Format;
-use crate::carrier;
+use crate::common::carrier;
 
 const CREDENTIALS: [&str; 4] = [
     "authorization",

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use slab::Slab;
 use tokio::sync::oneshot;
 use tokio::time::timeout;

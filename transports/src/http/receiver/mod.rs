@@ -12,7 +12,7 @@ mod request;
 use std::sync::Arc;
 
 use http::{Response, StatusCode};
-use shardbridge_core::plan::Limits;
+use shardbridge_core::message::Limits;
 use shardbridge_core::ports::{Connector, Endpoints, Link, LinkPlan, LinkSetup, ReceiverPlan};
 
 use super::Paths;

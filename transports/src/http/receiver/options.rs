@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use shardbridge_core::config::{Key, Setting, Shape};
-use shardbridge_core::plan::{ApiKey, Settings};
 use shardbridge_core::ports::Endpoint;
+use shardbridge_core::ports::settings::{ApiKey, Settings};
+use shardbridge_core::syntax::{Key, Setting, Shape};
 
 use crate::http::server::{read_api_key, read_path};
 

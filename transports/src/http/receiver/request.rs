@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use http::header::ALLOW;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use shardbridge_core::plan::Limits;
+use shardbridge_core::message::Limits;
 use tokio::time::timeout;
 
 use super::Refusal;

@@ -2,8 +2,8 @@
 
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
-use shardbridge_core::config::Section;
-use shardbridge_core::plan::{ApiKey, Settings};
+use shardbridge_core::ports::settings::{ApiKey, Settings};
+use shardbridge_core::syntax::Section;
 use subtle::ConstantTimeEq;
 
 use super::{Body, refusal};
@@ -45,5 +45,5 @@ pub(crate) fn read_api_key(options: &Section<'_>, settings: &Settings) -> Option
             "anyone who can reach {address} can use it; set `options.api_key`"
         ));
     }
-    setting?.api_key()
+    ApiKey::read(&setting?)
 }

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Body as _, Frame};
-use shardbridge_core::plan::HttpSettings;
+use shardbridge_core::ports::settings::HttpSettings;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 

@@ -20,8 +20,8 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
-use shardbridge_core::config::{Section, Setting};
-use shardbridge_core::plan::{HttpSettings, Settings};
+use shardbridge_core::ports::settings::{HttpSettings, Settings};
+use shardbridge_core::syntax::{Section, Setting};
 use tokio_rustls::TlsAcceptor;
 
 use crate::edge::Down;

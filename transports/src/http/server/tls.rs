@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::ServerConfig;
-use shardbridge_core::plan::TlsFiles;
+use shardbridge_core::ports::settings::TlsFiles;
 use tokio_rustls::TlsAcceptor;
 
 use crate::net::certificate::{self, Origin, Pem};

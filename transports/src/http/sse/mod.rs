@@ -11,7 +11,7 @@ mod stream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shardbridge_core::plan::Settings;
+use shardbridge_core::ports::settings::Settings;
 use shardbridge_core::ports::{Connector, Endpoint, Link, LinkPlan, LinkSetup, Room, Sender};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 

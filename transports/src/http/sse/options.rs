@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use shardbridge_core::plan::{ApiKey, Settings};
 use shardbridge_core::ports::Endpoint;
+use shardbridge_core::ports::settings::{ApiKey, Settings};
 
 use crate::http::sender;
 use crate::http::server::{read_api_key, read_path};

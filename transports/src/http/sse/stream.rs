@@ -3,7 +3,6 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use crate::http::server::RequestBody;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::unfold;
@@ -15,7 +14,7 @@ use tokio::time::timeout;
 
 use super::backlog::CHUNK_BYTES;
 use super::hub::Hub;
-use crate::http::server::{Body, Handler, Wire, authorized, refusal, unauthorized};
+use crate::http::server::{Body, Handler, RequestBody, Wire, authorized, refusal, unauthorized};
 
 const HEARTBEAT: Bytes = Bytes::from_static(b": heartbeat\n\n");
 /// Asks nginx to pass each event on at once.

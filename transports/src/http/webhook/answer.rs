@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use shardbridge_core::message::{Reason, ReasonCode};
 use shardbridge_core::ports::Outcome;
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 /// What the server said. Only what no state of the server could explain is [`Outcome::Rejected`].
 pub(super) fn judge(

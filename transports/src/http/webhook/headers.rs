@@ -4,9 +4,9 @@ use http::header::{
     CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, MaxSizeReached,
 };
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
-use shardbridge_core::envelope::{Envelope, Property, Value};
+use shardbridge_core::message::{Envelope, Property, Value};
 
-use crate::carrier;
+use crate::common::carrier;
 
 const SUBJECT: HeaderName = HeaderName::from_static("gobridge.subject");
 const ADDRESS: HeaderName = HeaderName::from_static("shardbridge.address");

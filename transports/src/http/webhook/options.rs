@@ -8,7 +8,8 @@ use http::Uri;
 use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
-use shardbridge_core::config::{Section, Setting};
+use shardbridge_core::ports::settings::ApiKey;
+use shardbridge_core::syntax::{Section, Setting};
 use url::Url;
 
 use super::headers::is_framing;
@@ -55,7 +56,7 @@ impl Options {
             options.read_url(&url, &section.section("tls"));
         }
         if let Some(setting) = section.entries().find(|setting| setting.name == "api_key")
-            && let Some(key) = setting.api_key()
+            && let Some(key) = ApiKey::read(&setting)
         {
             options.add_header(&setting, AUTHORIZATION, &format!("Bearer {}", key.expose()));
             options.add_header(&setting, HeaderName::from_static("x-api-key"), key.expose());

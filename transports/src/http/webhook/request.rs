@@ -4,9 +4,8 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Method, Request, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::{Envelope, Reason, ReasonCode};
 use shardbridge_core::ports::Sender;
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::headers;
 use super::options::Options;

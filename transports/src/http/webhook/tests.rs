@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use http::{HeaderMap, StatusCode, Uri};
 use proptest::prelude::*;
-use shardbridge_core::envelope::{Envelope, Property, Value};
+use shardbridge_core::message::{Envelope, Property, Value};
 use shardbridge_core::ports::{Outcome, Ticket};
 
 use super::lanes::Lanes;

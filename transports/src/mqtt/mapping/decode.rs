@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use shardbridge_core::envelope::{Draft, Envelope, Property, Value};
+use shardbridge_core::message::envelope::Draft;
+use shardbridge_core::message::{Envelope, Property, Value};
 use smallvec::SmallVec;
 
 use super::carried_property;
-use crate::carrier;
+use crate::common::carrier;
 use crate::mqtt::codec::properties::{self, Field, Properties};
 use crate::mqtt::codec::{Header, Malformed, Qos, Reader, Version};
 use crate::mqtt::text;

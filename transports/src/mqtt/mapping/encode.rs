@@ -1,8 +1,7 @@
 //! From an envelope to a PUBLISH that no broker has reason to close the connection over.
 
-use shardbridge_core::envelope::{Envelope, Property, Value};
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 use shardbridge_core::ports::FENCE_HEADER;
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::{ORIGIN_HEADER, carrier_name};
 use crate::mqtt::codec::{

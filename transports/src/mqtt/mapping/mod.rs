@@ -3,9 +3,10 @@
 mod decode;
 mod encode;
 
+use shardbridge_core::message::Property;
+
 pub use decode::{Identifiers, decode, read_packet_id};
 pub use encode::{Encoder, Publish};
-use shardbridge_core::envelope::Property;
 
 /// The user property by which a `no_local` session knows its own messages.
 pub const ORIGIN_HEADER: &str = "x-bridge.from";
@@ -33,8 +34,7 @@ fn carried_property(name: &[u8]) -> Option<Property> {
     match name {
         b"mqtt.message-id" => Some(Property::Id),
         b"gobridge.subject" => Some(Property::Subject),
-        _ => {
-            crate::carrier::property(name).filter(|property| carrier_name(*property) == Some(name))
-        }
+        _ => crate::common::carrier::property(name)
+            .filter(|property| carrier_name(*property) == Some(name)),
     }
 }

@@ -4,17 +4,16 @@ mod broker;
 mod keys;
 mod session;
 
-pub use broker::{Broker, BrokerKind};
-pub use keys::KEYS;
-pub use session::SessionOptions;
-use shardbridge_core::config::{Section, Setting};
-use shardbridge_core::ports::bridging::COMPILED_KEY;
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{AddressStyle, Endpoint, Sender};
+use shardbridge_core::syntax::{COMPILED_KEY, Section, Setting};
 
 use super::codec::{Qos, Version};
 use super::filters::{Filters, Wish};
 use super::topic;
+pub use broker::{Broker, BrokerKind};
+pub use keys::KEYS;
+pub use session::SessionOptions;
 
 /// 3.1.1 cannot announce a window, and Mosquitto's default one for QoS 2 is this.
 pub const V311_QOS2_SEND_MAXIMUM: u16 = 20;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use shardbridge_core::config::{Section, Setting};
 use shardbridge_core::ports::{Endpoints, Session, SessionMode, SourceUse};
+use shardbridge_core::syntax::{Section, Setting};
 use shardbridge_core::time::Backoff;
 
 use super::broker::{Broker, Brokers};

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use shardbridge_core::envelope::{Envelope, Value};
+use shardbridge_core::message::{Envelope, Value};
 use shardbridge_core::ports::LOOP_HEADER;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 

@@ -9,7 +9,7 @@ pub mod retained;
 
 use std::sync::Arc;
 
-use shardbridge_core::envelope::{Envelope, Property};
+use shardbridge_core::message::{Envelope, Property};
 use xxhash_rust::xxh3::Xxh3;
 
 use self::copies::Copies;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde_json::json;
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Sighting, digest};

@@ -6,8 +6,7 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rumqttc::v5::mqttbytes::v5::{Packet, PublishProperties};
-use shardbridge_core::envelope::{Envelope, Property, Value};
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 
 use super::rig::{CONFIG, publish};
 use crate::mqtt::codec::control::Control;

@@ -1,8 +1,8 @@
 //! Options, and the links that they plan.
 
 use rumqttc::v5::mqttbytes::v5::Packet;
-use shardbridge_core::config::Severity::{Error, Notice, Warning};
 use shardbridge_core::ports::LinkSetup;
+use shardbridge_core::syntax::Severity::{Error, Notice, Warning};
 
 use super::rig::{CONFIG, Config, Rig, setup};
 

@@ -11,10 +11,9 @@ use shardbridge_core::time::Moment;
 
 use super::rig::{CONFIG, Config, Rig, seconds, setup};
 use crate::mqtt::Blueprint;
-use crate::mqtt::codec::Version;
 use crate::mqtt::codec::control::Terms;
-use crate::mqtt::codec::kind;
 use crate::mqtt::codec::reason::{Answer, NOT_AUTHORIZED};
+use crate::mqtt::codec::{Version, kind};
 use crate::mqtt::output::Output;
 use crate::mqtt::subscriptions::{Footing, PACKET_ID_FIRST, Subscriptions};
 

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use rumqttc::v5::mqttbytes::v5::PublishProperties;
+use shardbridge_core::message::ReasonCode;
 use shardbridge_core::ports::{Arrival, LinkState, Outcome};
-use shardbridge_core::reason::ReasonCode;
 
 use super::rig::{CONFIG, Config, Rig, publish, seconds};
 use crate::mqtt::codec::control::{PINGREQ, ack};

@@ -7,9 +7,8 @@ use std::time::Duration;
 use bytes::BytesMut;
 use rumqttc::v5::mqttbytes::v5::{Packet, Publish, PublishProperties, Subscribe};
 use rumqttc::v5::mqttbytes::{self, Error};
-use shardbridge_core::config::{Loaded, load};
-use shardbridge_core::envelope::Envelope;
-use shardbridge_core::plan::Limits;
+use shardbridge_core::compile::{self, Loaded};
+use shardbridge_core::message::{Envelope, Limits};
 use shardbridge_core::ports::{
     Arrival, Link, LinkPlan, LinkSetup, LinkState, Offer, Outcome, Outgoing, Room, Ticket, Turn,
 };
@@ -61,7 +60,7 @@ impl Config<'_> {
              bindings: [{{id: b, sender_id: out, address: out}}]\n\
              routes: [{routes}]\n"
         );
-        load(
+        compile::load(
             Path::new("bridge.yaml"),
             yaml.as_bytes(),
             &Extensions::with_transports(crate::built_in()),

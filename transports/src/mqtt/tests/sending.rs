@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use rumqttc::v5::mqttbytes::v5::Packet;
-use shardbridge_core::envelope::{Envelope, Property};
+use shardbridge_core::message::{Envelope, Property, ReasonCode};
 use shardbridge_core::ports::{Offer, Outcome};
-use shardbridge_core::reason::ReasonCode;
 
 use super::rig::{CONFIG, Config, seconds};
 use crate::mqtt::codec::control::ack;

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection};
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::Outcome;
 
 use super::rig::{CONFIG, Config, Rig, publish};

@@ -1,8 +1,8 @@
 //! The keys that the options of Service Bus take.
 
-use shardbridge_core::config::Key;
-use shardbridge_core::config::Shape::{Duration, Flag, Ignored, Integer, Refused, Section, Text};
 use shardbridge_core::ports::TransportKeys;
+use shardbridge_core::syntax::Key;
+use shardbridge_core::syntax::Shape::{Duration, Flag, Ignored, Integer, Refused, Section, Text};
 
 use crate::net::tls;
 

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::pki_types::ServerName;
-use shardbridge_core::config::{Section, Setting};
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{Endpoint, Sender};
+use shardbridge_core::syntax::{Section, Setting};
 
 pub use connection_string::ConnectionString;
 pub use keys::KEYS;

@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::path::Path;
 
-use shardbridge_core::config::Severity::{Error, Notice};
-use shardbridge_core::config::{Loaded, load};
+use shardbridge_core::compile::{self, Loaded};
 use shardbridge_core::plan::PlannedLink;
 use shardbridge_core::routing::extension::Extensions;
+use shardbridge_core::syntax::Severity::{Error, Notice};
 
 use super::STRING;
 use crate::amqp10::source::Inlet;
@@ -21,7 +21,7 @@ fn config(receiver: &str, sender: &str, address: &str) -> Loaded {
          routes: [{{id: r, receiver_id: in, bindings: [b]}}]\n"
     );
     let extensions = Extensions::with_transports(crate::built_in());
-    load(
+    compile::load(
         Path::new("bridge.yaml"),
         yaml.as_bytes(),
         &extensions,

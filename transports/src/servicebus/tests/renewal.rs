@@ -6,7 +6,7 @@ use fe2o3_amqp::types::messaging::{ApplicationProperties, Body, Message};
 
 use crate::amqp10::failure::{Class, Condition};
 use crate::servicebus::claims::without_token;
-use crate::servicebus::locks::{Ledger, lock_token, renewal_wait};
+use crate::servicebus::locks::{HeldLocks, lock_token, renewal_wait};
 use crate::servicebus::node;
 use crate::servicebus::profile::classify;
 
@@ -35,7 +35,7 @@ fn a_lock_is_renewed_after_a_third_whatever_the_clocks_say() {
 
 #[test]
 fn lost_locks_are_found_in_few_requests_and_the_rest_are_renewed_first() {
-    let (mut ledger, now) = (Ledger::default(), Instant::now());
+    let (mut ledger, now) = (HeldLocks::default(), Instant::now());
     (0..1000).for_each(|serial| ledger.insert(serial, [0; 16], now));
     let (mut renewed, mut lost, mut requests) = (0, Vec::new(), 0);
     while let batch @ [_, ..] = &ledger.next_batch(now)[..] {

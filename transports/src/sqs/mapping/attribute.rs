@@ -2,7 +2,7 @@
 
 use aws_sdk_sqs::primitives::Blob;
 use aws_sdk_sqs::types::MessageAttributeValue;
-use shardbridge_core::envelope::Value;
+use shardbridge_core::message::Value;
 
 use crate::sqs::limits;
 

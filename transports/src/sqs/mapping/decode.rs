@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use aws_sdk_sqs::types::{Message, MessageSystemAttributeName as System};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use shardbridge_core::envelope::{Envelope, Property, Value};
 use shardbridge_core::line;
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 use shardbridge_core::ports::Fault;
-use shardbridge_core::reason::{Reason, ReasonCode};
 
 use super::{Attribute, ENCODING, VERSION, carried_property, note, sns};
-use crate::carrier;
+use crate::common::carrier;
 
 /// A message whose encoding cannot be read keeps its body and attributes as they came, and has a fault.
 pub fn decode(message: Message, queue_name: &str, sns_unwrap: bool) -> (Envelope, Option<Fault>) {

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use shardbridge_core::envelope::{Envelope, Property, Value};
 use shardbridge_core::line;
-use shardbridge_core::reason::{Reason, ReasonCode};
+use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
 use super::{Attribute, ENCODING, SUBJECT, VERSION, carried_property, carrier_name, note};

@@ -9,12 +9,12 @@ mod decode;
 mod encode;
 mod sns;
 
+use shardbridge_core::message::Property;
+
+use crate::common::carrier;
 pub use attribute::Attribute;
 pub use decode::decode;
 pub use encode::{Encoded, encode};
-use shardbridge_core::envelope::Property;
-
-use crate::carrier;
 
 const ENCODING: &str = "shardbridge.encoding";
 const VERSION: &str = "v1";

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
-use shardbridge_core::envelope::Property;
+use shardbridge_core::message::Property;
 
 use super::{Attribute, SUBJECT, carrier_name};
 

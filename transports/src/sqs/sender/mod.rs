@@ -11,14 +11,13 @@ use aws_sdk_sqs::types::{
 };
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use shardbridge_core::message::Reason;
 use shardbridge_core::ports::{Outcome, Room};
-use shardbridge_core::reason::Reason;
 
-use super::client;
 use super::failure::{Blame, Failure};
 use super::limits::BATCH_ENTRIES_MAX;
-use super::mapping;
 use super::options::{NamedQueue, SenderOptions};
+use super::{client, mapping};
 use crate::edge::{Down, DownKind, Parcel, Sends, Target, lock};
 use backlog::{Backlog, Entry};
 use urls::Urls;

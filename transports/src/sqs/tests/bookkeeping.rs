@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::Ticket;
 use tokio::time::Instant;
 

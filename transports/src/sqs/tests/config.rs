@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::path::Path;
 
-use shardbridge_core::config::Severity::{Error, Notice};
-use shardbridge_core::config::{Loaded, load};
+use shardbridge_core::compile::{self, Loaded};
 use shardbridge_core::routing::extension::Extensions;
+use shardbridge_core::syntax::Severity::{Error, Notice};
 
 use crate::sqs::options::ReceiverOptions;
 
@@ -18,7 +18,7 @@ fn config(receiver: &str, sender: &str, address: &str) -> Loaded {
          bindings: [{{id: b, sender_id: out, address: '{address}'}}]\n\
          routes: [{{id: r, receiver_id: in, bindings: [b]}}]\n"
     );
-    load(
+    compile::load(
         Path::new("bridge.yaml"),
         yaml.as_bytes(),
         &Extensions::with_transports(crate::built_in()),

@@ -3,9 +3,8 @@
 use aws_sdk_sqs::types::{Message, MessageSystemAttributeName};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use shardbridge_core::envelope::{Envelope, Property, Value};
 use shardbridge_core::line;
-use shardbridge_core::reason::ReasonCode;
+use shardbridge_core::message::{Envelope, Property, ReasonCode, Value};
 
 use super::{parcel, sender};
 use crate::edge::Parcel;

@@ -4,7 +4,7 @@ mod bookkeeping;
 mod config;
 mod encoding;
 
-use shardbridge_core::envelope::Envelope;
+use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::Ticket;
 
 use super::options::SenderOptions;

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use shardbridge_tests::Direction::ToServer;
-use shardbridge_tests::servicebus::{self, Entity, KEY, KEY_NAME, Options, QueueClient, Stage};
+use shardbridge_tests::servicebus::{
+    self, Entity, KEY, KEY_NAME, MessageState, Options, QueueClient,
+};
 use shardbridge_tests::{Config, Flow, Process, Proxy};
 
 use super::Amqp10;
@@ -176,11 +178,11 @@ impl Source for ScriptedServiceBus {
     }
 
     fn untaken(&self) -> usize {
-        self.queue().count(Stage::Available)
+        self.queue().count(MessageState::Available)
     }
 
     fn unacknowledged(&self) -> usize {
-        self.queue().messages().len() - self.queue().count(Stage::Completed)
+        self.queue().messages().len() - self.queue().count(MessageState::Completed)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use fe2o3_amqp::types::messaging::{AmqpSequence, AmqpValue};
 use fe2o3_amqp::types::primitives::{Array, Symbol, Uuid};
-use shardbridge_core::envelope::Property;
+use shardbridge_core::message::Property;
 
 use super::*;
 

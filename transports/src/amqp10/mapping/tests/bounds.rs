@@ -1,7 +1,6 @@
 //! Messages that are broken, or made to exhaust a reader.
 
-use shardbridge_core::envelope::Value;
-use shardbridge_core::reason::ReasonCode;
+use shardbridge_core::message::{ReasonCode, Value};
 
 use super::*;
 

@@ -4,8 +4,7 @@ use fe2o3_amqp::types::messaging::{
     ApplicationProperties, Footer, Header, MessageAnnotations, MessageId, Properties,
 };
 use fe2o3_amqp::types::primitives::{Dec32, SimpleValue as Simple, Timestamp, Uuid};
-use shardbridge_core::envelope::{Property, Value};
-use shardbridge_core::reason::ReasonCode;
+use shardbridge_core::message::{Property, ReasonCode, Value};
 
 use super::*;
 

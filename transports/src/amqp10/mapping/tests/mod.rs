@@ -4,13 +4,12 @@ mod bodies;
 mod bounds;
 mod fields;
 
-use shardbridge_core::envelope::Envelope;
-use shardbridge_core::plan::Limits;
-
-use super::{Decoded, Dialect, decode, encode};
 use fe2o3_amqp::types::messaging::message::__private::{Deserializable, Serializable};
 use fe2o3_amqp::types::messaging::{Body, Data};
 use fe2o3_amqp::types::primitives::Value as Amqp;
+use shardbridge_core::message::{Envelope, Limits};
+
+use super::{Decoded, Dialect, decode, encode};
 
 type Message = fe2o3_amqp::types::messaging::Message<Body<Amqp>>;
 

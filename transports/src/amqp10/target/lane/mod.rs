@@ -14,8 +14,8 @@ use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::SenderSettleMode;
 use fe2o3_amqp::types::messaging;
 use futures_util::FutureExt;
+use shardbridge_core::message::{Reason, ReasonCode};
 use shardbridge_core::ports::Outcome;
-use shardbridge_core::reason::{Reason, ReasonCode};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::unconstrained;
 use tokio::time::sleep;
@@ -25,8 +25,8 @@ use crate::amqp10::connection::{unique_name, verbatim};
 use crate::amqp10::failure::Failure;
 use crate::amqp10::hooks::{Hooks, Profile};
 use crate::amqp10::mapping::{self, Wire};
+use crate::common::poison::PoisonHunt;
 use crate::edge::{Parcel, unix_ms};
-use crate::poison::PoisonHunt;
 
 /// The library can miss credit that another thread takes in just as it starts to wait.
 const CREDIT_RECHECK: Duration = Duration::from_secs(1);

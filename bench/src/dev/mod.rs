@@ -1,0 +1,54 @@
+//! The project's own measurements, each of which guards a target.
+
+mod allocations;
+mod auto;
+mod backlog;
+mod decisions;
+mod drivers;
+mod growth;
+mod idle;
+mod many_routes;
+mod outage;
+mod recovery;
+mod routing;
+mod scaling;
+
+use crate::operator::shovel;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Measures `auto` against `direct_hold`, and behind a stock Mosquitto while its target fails
+    Auto(auto::Options),
+    /// Builds a backlog while the sink is down, kills and restarts the router, and measures the drain
+    Backlog(backlog::Options),
+    /// Measures the memory and CPU time of a connected router that has nothing to do
+    Idle(idle::Options),
+    /// Measures one routing decision in each language, by the count of rules and the payload's size
+    Routing(routing::Options),
+    /// Measures what ten times the message size, header count, rule count, backlog or route count costs
+    Growth(growth::Options),
+    /// Measures the io_uring driver against the epoll driver, with 1, 20 and 1024 in flight
+    Drivers(drivers::Options),
+    /// Measures how work divides among 1 to 8 shards, and models the rate with a core for each
+    Scaling(scaling::Options),
+    /// Counts the router's allocations per message in steady state
+    Allocations(allocations::Options),
+    /// Measures the router beside Shovel, from one queue of a RabbitMQ to another, with confirms
+    Rabbitmq(shovel::Options),
+}
+
+impl Command {
+    pub fn run(&self) -> anyhow::Result<()> {
+        match self {
+            Self::Auto(options) => auto::run(options),
+            Self::Backlog(options) => backlog::run(options),
+            Self::Idle(options) => idle::run(options),
+            Self::Routing(options) => routing::run(options),
+            Self::Growth(options) => growth::run(options),
+            Self::Drivers(options) => drivers::run(options),
+            Self::Scaling(options) => scaling::run(options),
+            Self::Allocations(options) => allocations::run(options),
+            Self::Rabbitmq(options) => shovel::run(options),
+        }
+    }
+}

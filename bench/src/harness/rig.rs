@@ -1,0 +1,144 @@
+//! The stub with its child, and the loops that serve one while they watch the other.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::stub::{Load, Stub, Tracker};
+use super::subject::{RouterOptions, Subject};
+use super::watch::Watch;
+use super::workload::Workload;
+
+/// How often the loop looks up from the traffic, at the child and the user.
+const TICK: Duration = Duration::from_millis(100);
+/// How long the child may take to connect, or go without settling a message.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The child is dropped first, so it never sees the ports close.
+pub struct Rig<'a> {
+    /// The child.
+    pub subject: Subject,
+    /// Its source and sink.
+    pub stub: Stub,
+    router: &'a RouterOptions,
+    watch: &'a Watch,
+}
+
+impl<'a> Rig<'a> {
+    /// Listens, and starts the workload's child.
+    pub fn start(
+        workload: &Workload,
+        router: &'a RouterOptions,
+        load: Load,
+        watch: &'a Watch,
+    ) -> Result<Self> {
+        let routing = workload.routing.as_ref();
+        let stub = Stub::listen(load, routing)?;
+        let subject = Subject::start(router, routing, stub.ports()?, load.window)?;
+        Ok(Self {
+            subject,
+            stub,
+            router,
+            watch,
+        })
+    }
+
+    /// Runs `generate` off the child's CPUs, and adds the child's log to an error.
+    pub fn drive<T: Send>(
+        &mut self,
+        generate: impl FnOnce(&mut Self) -> Result<T> + Send,
+    ) -> Result<T> {
+        let pinned = || {
+            if let Some(cpus) = &self.router.pin {
+                cpus.avoid()?;
+            }
+            generate(self)
+        };
+        // The generator gets a thread of its own, or the next child would inherit its pinning.
+        let outcome = std::thread::scope(|scope| scope.spawn(pinned).join());
+        // A signal to the process group may end the child first, which is no fault of the child's.
+        self.watch.check_not_cancelled()?;
+        outcome
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            .map_err(|error| self.subject.explain(error))
+    }
+
+    /// Waits until the child is connected and subscribed.
+    pub fn connect(&mut self) -> Result<()> {
+        self.run_until("connecting", Instant::now() + PATIENCE, |stub| {
+            stub.is_ready()
+        })?;
+        ensure!(
+            self.stub.is_ready(),
+            "the process under test did not subscribe at the source and connect to the sink within {PATIENCE:?}"
+        );
+        Ok(())
+    }
+
+    /// Serves the stub for a time, which moves the progress bar.
+    pub fn run_for(&mut self, phase: &str, duration: Duration) -> Result<()> {
+        let deadline = Instant::now() + duration;
+        loop {
+            let now = Instant::now();
+            if now >= deadline {
+                return Ok(());
+            }
+            self.run_until(phase, deadline.min(now + TICK), |_| false)?;
+            self.watch.advance(now.elapsed());
+        }
+    }
+
+    /// Stops the source, and fails unless every message arrives and is acknowledged.
+    pub fn drain(&mut self, on_progress: impl FnMut(&Tracker)) -> Result<()> {
+        self.stub.set_publishing(false);
+        self.run_while_moving(
+            "draining",
+            |tracker| tracker.check_settled().is_ok(),
+            on_progress,
+        )?;
+        Ok(self.stub.tracker().check_settled()?)
+    }
+
+    /// Serves the stub until it is `done`, or messages have stopped moving.
+    pub fn run_while_moving(
+        &mut self,
+        phase: &str,
+        done: impl Fn(&Tracker) -> bool,
+        mut on_progress: impl FnMut(&Tracker),
+    ) -> Result<()> {
+        let position = |tracker: &Tracker| (tracker.acknowledged(), tracker.verified());
+        let mut moved = Instant::now();
+        while !done(self.stub.tracker()) && moved.elapsed() < PATIENCE {
+            let before = position(self.stub.tracker());
+            self.run_until(phase, Instant::now() + TICK, |stub| done(stub.tracker()))?;
+            if position(self.stub.tracker()) != before {
+                moved = Instant::now();
+                on_progress(self.stub.tracker());
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves the stub until it is `done` or the deadline has passed.
+    pub fn run_until(
+        &mut self,
+        phase: &str,
+        deadline: Instant,
+        done: impl Fn(&mut Stub) -> bool,
+    ) -> Result<()> {
+        let mut now = Instant::now();
+        while now < deadline && !done(&mut self.stub) {
+            let verified = self.stub.tracker().verified();
+            self.watch
+                .set_status(format!("{phase}, {verified} messages verified"));
+            self.watch.check_not_cancelled()?;
+            self.subject.check_alive()?;
+            let tick_end = deadline.min(now + TICK);
+            while now < tick_end && !done(&mut self.stub) {
+                self.stub.turn(tick_end - now)?;
+                now = Instant::now();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! The workloads, as data: how the router is configured, and where each message must then arrive.
+
+/// What a route can read in a generated message.
+#[derive(Clone, Copy, Debug)]
+pub struct Content {
+    /// User property `region`.
+    pub header_region: &'static str,
+    /// User property `event_type`.
+    pub header_event_type: &'static str,
+    /// `$.priority`.
+    pub payload_priority: &'static str,
+    /// `$.metadata.region`.
+    pub payload_region: &'static str,
+}
+
+impl Content {
+    /// Any 64 indexes in a row give every combination.
+    pub fn of_variant(index: usize) -> Self {
+        Self {
+            header_region: ["eu-west", "eu-north", "us-east", "ap-south"][index % 4],
+            header_event_type: ["temperature", "pressure"][index / 4 % 2],
+            payload_priority: ["high", "normal"][index / 8 % 2],
+            payload_region: ["us-west-1", "eu-west-1", "us-east-2", "ap-south-1"][index / 16 % 4],
+        }
+    }
+}
+
+/// Where a message must arrive.
+#[derive(Debug)]
+pub struct Destination {
+    /// Index into [`Routing::bindings`]. Order is promised per key and binding.
+    pub binding: usize,
+    /// The topic at the sink.
+    pub topic: String,
+}
+
+/// A route's `delivery_mode`. All but `direct_hold` may acknowledge a message before it arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeliveryMode {
+    /// `auto`, the default.
+    Auto,
+    /// `direct_hold`.
+    DirectHold,
+    /// `shared_outbox`.
+    SharedOutbox,
+}
+
+impl DeliveryMode {
+    /// As a config spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::DirectHold => "direct_hold",
+            Self::SharedOutbox => "shared_outbox",
+        }
+    }
+}
+
+/// One route from the stub's source to its sink.
+#[derive(Debug)]
+pub struct Routing {
+    /// Each binding's id and address.
+    pub bindings: &'static [(&'static str, &'static str)],
+    /// When the source is acknowledged.
+    pub mode: DeliveryMode,
+    /// The route's further keys, as YAML without indentation.
+    pub route_yaml: &'static str,
+    /// The same decision, made without the router's code.
+    pub destination: fn(&Content) -> Destination,
+}
+
+/// The least rate that a workload should reach, relative to another in the same run.
+#[derive(Debug)]
+pub struct Goal {
+    /// Name of the other workload.
+    pub baseline: &'static str,
+    /// This workload's median rate over the baseline's.
+    pub ratio_min: f64,
+}
+
+/// Something to measure.
+#[derive(Debug)]
+pub struct Workload {
+    /// The name on the command line and in reports.
+    pub name: &'static str,
+    /// `None` runs the byte relay in the router's place.
+    pub routing: Option<Routing>,
+    /// Applies at the default settings only.
+    pub target: Option<Goal>,
+}
+
+/// Every workload of `stub`, in the order of the report.
+pub const ALL: [&Workload; 3] = [&RELAY, &HEADER_TEMPLATE, &TWO_JSON_CONDITIONS];
+
+/// The floor: the same bytes through the same sockets, unparsed.
+pub const RELAY: Workload = Workload {
+    name: "relay",
+    routing: None,
+    target: None,
+};
+
+/// The topic is rendered from two user properties.
+pub const HEADER_TEMPLATE: Workload = Workload {
+    name: "header-template",
+    routing: Some(BY_HEADERS),
+    target: Some(Goal {
+        baseline: RELAY.name,
+        ratio_min: 0.35,
+    }),
+};
+
+/// A rule reads two fields of the payload to choose between two bindings.
+pub const TWO_JSON_CONDITIONS: Workload = Workload {
+    name: "two-json-conditions",
+    routing: Some(Routing {
+        bindings: &[
+            ("urgent", "processed/urgent"),
+            ("routine", "processed/routine"),
+        ],
+        mode: DeliveryMode::DirectHold,
+        route_yaml: "\
+resolver:
+  type: rules
+  default_binding: routine
+  rules:
+    - binding_id: urgent
+      match:
+        - {field: $.priority, operator: eq, value: high}
+        - {field: $.metadata.region, operator: in, value: [us-west-1, eu-west-1]}",
+        destination: |content| {
+            let urgent = content.payload_priority == "high"
+                && matches!(content.payload_region, "us-west-1" | "eu-west-1");
+            let (binding, topic) = if urgent {
+                (0, "processed/urgent")
+            } else {
+                (1, "processed/routine")
+            };
+            Destination {
+                binding,
+                topic: topic.to_owned(),
+            }
+        },
+    }),
+    target: Some(Goal {
+        baseline: RELAY.name,
+        ratio_min: 0.2,
+    }),
+};
+
+/// The header template again, as the baseline of [`AUTO`] and [`SHARED_OUTBOX`].
+pub const DIRECT_HOLD: Workload = Workload {
+    name: "direct_hold",
+    routing: Some(BY_HEADERS),
+    target: None,
+};
+
+/// The header template in the default mode. Its target is judged by pairs of trials.
+pub const AUTO: Workload = Workload {
+    name: "auto",
+    routing: Some(Routing {
+        mode: DeliveryMode::Auto,
+        ..BY_HEADERS
+    }),
+    target: None,
+};
+
+/// The header template, with every message synced to disk before its ack.
+pub const SHARED_OUTBOX: Workload = Workload {
+    name: "shared_outbox",
+    routing: Some(Routing {
+        mode: DeliveryMode::SharedOutbox,
+        ..BY_HEADERS
+    }),
+    target: Some(Goal {
+        baseline: DIRECT_HOLD.name,
+        ratio_min: 0.5,
+    }),
+};
+
+const BY_HEADERS: Routing = Routing {
+    bindings: &[("by-headers", "processed/{region}/{event_type}")],
+    mode: DeliveryMode::DirectHold,
+    route_yaml: "",
+    destination: |content| Destination {
+        binding: 0,
+        topic: format!(
+            "processed/{}/{}",
+            content.header_region, content.header_event_type
+        ),
+    },
+};

@@ -1,0 +1,64 @@
+//! What goes wrong with a route when several replicas run it, and no fence covers its source.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::plan::PlannedLink;
+use crate::ports::settings::LeaseStore;
+use crate::routing::Route;
+use crate::syntax::Section;
+
+pub(super) fn check<'a>(
+    routes: impl Iterator<Item = (&'a Section<'a>, &'a Arc<Route>)>,
+    links: &[PlannedLink],
+    lease: &LeaseStore,
+) {
+    let is_clustered = matches!(lease, LeaseStore::Etcd(_));
+    let mut unfenced_by_receiver = HashMap::new();
+    let mut exclusive_by_sender = HashMap::new();
+    for link in links {
+        if let Some(session) = &link.exclusive_session {
+            exclusive_by_sender.extend(link.senders.iter().map(|sender| (&sender.id, session)));
+        } else {
+            let receivers = link.receivers.iter();
+            unfenced_by_receiver.extend(receivers.map(|receiver| (&receiver.id, (link, receiver))));
+        }
+    }
+
+    for (entry, route) in routes {
+        let Some((link, receiver)) = unfenced_by_receiver.get(&route.receiver_id) else {
+            continue;
+        };
+        if receiver.copies_to_every_replica && !route.policy.allow_unfenced {
+            let advice = match route.has_bridges() {
+                true => format!(
+                    "every replica would bridge its own copy of each message; give {} `session_mode: exclusive`, \
+                     or set `bridges.policy: {{allow_unfenced: true}}` if only one replica runs",
+                    link.name
+                ),
+                false => format!(
+                    "every replica would get its own copy of each message of receiver \"{}\"; give {} `session_mode: exclusive`, \
+                     subscribe to `$share/GROUP/FILTER`, or set `policy: {{allow_unfenced: true}}` if only one replica runs this route",
+                    receiver.id, link.name
+                ),
+            };
+            if is_clustered {
+                entry.error(advice);
+                continue;
+            }
+            entry.warn(advice);
+        }
+        let mut bindings = route.bindings.iter();
+        let exclusive = bindings.find_map(|binding| exclusive_by_sender.get(&binding.sender_id));
+        if let Some(session) = exclusive.filter(|_| is_clustered) {
+            let source = match super::bridges::side_of(&receiver.id) {
+                Some(side) => format!("`{side}` receives"),
+                None => format!("receiver \"{}\" runs", receiver.id),
+            };
+            entry.warn(format!(
+                "{source} on every replica, so those that do not own the exclusive session \"{session}\" send too, \
+                 unfenced and under a `-drain-` identity; receive on an exclusive session, or send on one that is not"
+            ));
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `stores.lease`: an embedded store like the others, or etcd.
+
+use std::time::Duration;
+
+use super::stores::{self, Kind};
+use crate::ports::settings::{ClusterSettings, LeaseStore, Settings, StoreLocation};
+use crate::routing::extension::Extensions;
+use crate::syntax::{Key, Section, Setting, Shape, TLS_KEYS};
+
+const TTL_DEFAULT: Duration = Duration::from_secs(5);
+const TTL_SECONDS_MAX: u64 = 3600;
+
+#[rustfmt::skip]
+pub(super) const KEYS: &[Key] = &[
+    Key::new("type", Shape::Choice(&["redb", "etcd", "memory", "sqlite"]), "The kind of store; `redb` by default, which serves one replica. `etcd` serves several."),
+    Key::new("options", Shape::Section(OPTION_KEYS), "Its place."),
+];
+
+#[rustfmt::skip]
+const OPTION_KEYS: &[Key] = &[
+    Key::new("endpoints", Shape::Any, "etcd: the client URLs of its members, as a list or with commas between them."),
+    Key::new("lease_ttl", Shape::Duration, "etcd: how long a replica keeps its sessions without renewing; 5s by default."),
+    Key::new("tls", Shape::Section(TLS_KEYS), "etcd: the certificates for `https://` endpoints."),
+    Key::new("username", Shape::Text, "etcd: the user to log in as."),
+    Key::new("password", Shape::Text, "etcd: the user's password."),
+    stores::PATH,
+    stores::ACKNOWLEDGE_VOLATILE,
+    stores::ACKNOWLEDGE_SINGLE_REPLICA,
+    stores::STALE_CLAIM_DURATION,
+    stores::RETENTION,
+];
+
+pub(super) fn read(
+    store: &Section<'_>,
+    settings: &Settings,
+    extensions: &Extensions,
+) -> LeaseStore {
+    let stand_in = LeaseStore::Embedded(StoreLocation::DataDir);
+    let options = store.section("options");
+    let kinds = [&stores::KINDS[..], &[("etcd", Kind::Etcd)]].concat();
+    let kind = store.get("type");
+    match kind.as_ref().map(|kind| (kind, kind.choice(&kinds))) {
+        Some((kind, Some(Kind::Etcd))) => {
+            read_etcd(kind, &options, settings, extensions).map_or(stand_in, LeaseStore::Etcd)
+        }
+        Some((_, None)) => stand_in,
+        None if store.is_misspelt("type") => stand_in,
+        _ => {
+            let of_etcd = ["endpoints", "tls", "username", "password"];
+            if let Some(stray) = of_etcd.iter().find_map(|key| options.get(key)) {
+                stray.error(format!(
+                    "`{}` is an option of etcd; add `type: etcd` beside `options`, or remove it",
+                    stray.name
+                ));
+            } else if let Some(ttl) = options.get("lease_ttl") {
+                ttl.notice("`lease_ttl` has no effect without `type: etcd`");
+            }
+            LeaseStore::Embedded(stores::locate(store))
+        }
+    }
+}
+
+fn read_etcd(
+    kind: &Setting<'_>,
+    options: &Section<'_>,
+    settings: &Settings,
+    extensions: &Extensions,
+) -> Option<ClusterSettings> {
+    let of_embedded = ["path", "acknowledge_volatile"];
+    for stray in of_embedded.iter().filter_map(|key| options.get(key)) {
+        stray.error(format!("etcd has no `{}`; remove it", stray.name));
+    }
+    let lease_ttl = options
+        .get("lease_ttl")
+        .map_or(Some(TTL_DEFAULT), |ttl| read_ttl(&ttl));
+    let Some(read_options) = extensions.etcd else {
+        kind.error("this build has no etcd client; build with the cargo feature `http`");
+        return None;
+    };
+    Some(ClusterSettings {
+        connector: read_options(options, &settings.id)?,
+        lease_ttl: lease_ttl?,
+    })
+}
+
+fn read_ttl(setting: &Setting<'_>) -> Option<Duration> {
+    let ttl = setting.duration()?;
+    let is_valid = ttl.subsec_nanos() == 0 && (1..=TTL_SECONDS_MAX).contains(&ttl.as_secs());
+    if !is_valid {
+        setting.error(format!(
+            "`lease_ttl` is {}, but must be whole seconds, as etcd counts in those, from 1s to {TTL_SECONDS_MAX}s",
+            setting.shown()
+        ));
+    }
+    is_valid.then_some(ttl)
+}

@@ -1,0 +1,164 @@
+//! The `stores` section.
+
+use super::{lease, update};
+use crate::ports::settings::{Settings, StoreLocation};
+use crate::routing::extension::Extensions;
+use crate::syntax::{Key, Section, Shape};
+
+pub(super) const KEYS: &[Key] = &[
+    Key::new("dlq", Shape::Section(DLQ_KEYS), "The dead-letter queue."),
+    Key::new(
+        "outbox",
+        Shape::Section(STORE_KEYS),
+        "The outboxes of `shared_outbox` routes.",
+    ),
+    Key::new(
+        "managed_subscriptions",
+        Shape::Section(STORE_KEYS),
+        "The subscriptions of persistent sessions.",
+    ),
+    Key::new(
+        "lease",
+        Shape::Section(lease::KEYS),
+        "The owners of exclusive sessions.",
+    ),
+];
+
+const DLQ_KEYS: &[Key] = &[
+    TYPE,
+    Key::new(
+        "options",
+        Shape::Section(OPTION_KEYS),
+        "Its place and its quota.",
+    ),
+];
+
+const STORE_KEYS: &[Key] = &[
+    TYPE,
+    Key::new(
+        "options",
+        Shape::Section(OPTION_KEYS.split_at(1).1),
+        "Its place.",
+    ),
+];
+
+const TYPE: Key = Key::new(
+    "type",
+    Shape::Choice(&["redb", "memory", "sqlite"]),
+    "The kind of store; `redb` by default, which `sqlite` also means.",
+);
+
+/// The first is for the dead-letter queue alone.
+const OPTION_KEYS: &[Key] = &[
+    Key::new(
+        "max_bytes",
+        Shape::Size,
+        "The size at which the queue pushes back on the sources; 10GiB by default.",
+    ),
+    PATH,
+    ACKNOWLEDGE_VOLATILE,
+    ACKNOWLEDGE_SINGLE_REPLICA,
+    STALE_CLAIM_DURATION,
+    RETENTION,
+];
+
+pub(super) const PATH: Key = Key::new(
+    "path",
+    Shape::Text,
+    "A directory, created on demand; one in the data directory by default.",
+);
+pub(super) const ACKNOWLEDGE_VOLATILE: Key = Key::new(
+    "acknowledge_volatile",
+    Shape::Flag,
+    "Accepts that a `memory` store ends with the process.",
+);
+pub(super) const ACKNOWLEDGE_SINGLE_REPLICA: Key = Key::new(
+    "acknowledge_single_replica",
+    Shape::Ignored,
+    "an embedded store always serves one replica",
+);
+pub(super) const STALE_CLAIM_DURATION: Key = Key::new(
+    "stale_claim_duration",
+    Shape::Ignored,
+    "each record has one owner, so no claim goes stale",
+);
+pub(super) const RETENTION: Key = Key::new(
+    "retention",
+    Shape::Ignored,
+    "delivered messages are deleted at once, and dead letters stay until they are removed",
+);
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Redb,
+    Sqlite,
+    Memory,
+    Etcd,
+}
+
+/// What every store can be.
+pub(super) const KINDS: [(&str, Kind); 3] = [
+    ("redb", Kind::Redb),
+    ("memory", Kind::Memory),
+    ("sqlite", Kind::Sqlite),
+];
+
+pub(super) fn read(root: &Section<'_>, settings: &mut Settings, extensions: &Extensions) {
+    let stores = root.section("stores").named("stores");
+    stores.check_own_keys(KEYS);
+    let store = |name: &str, keys| {
+        let store = stores.section(name).named(&format!("store \"{name}\""));
+        store.check_keys(keys);
+        store
+    };
+    let dlq = store("dlq", DLQ_KEYS);
+    settings.dlq = locate(&dlq);
+    update(
+        &mut settings.dlq_bytes_max,
+        &dlq.section("options"),
+        "max_bytes",
+        |size| size.size(1..=1 << 50),
+    );
+    settings.outbox = locate(&store("outbox", STORE_KEYS));
+    settings.managed_subscriptions = locate(&store("managed_subscriptions", STORE_KEYS));
+    settings.lease = lease::read(&store("lease", lease::KEYS), settings, extensions);
+}
+
+pub(super) fn locate(store: &Section<'_>) -> StoreLocation {
+    let options = store.section("options");
+    let path = options.get("path");
+    let acknowledged = options
+        .get("acknowledge_volatile")
+        .map_or(Some(false), |flag| flag.flag());
+    if let Some(kind) = store.get("type") {
+        match kind.choice(&KINDS) {
+            Some(Kind::Memory) => {
+                let is_explained = [store, &options]
+                    .iter()
+                    .any(|section| section.is_misspelt("acknowledge_volatile"));
+                match acknowledged {
+                    Some(true) => kind.warn("a `memory` store loses its contents when the process ends; remove `type` to keep them"),
+                    Some(false) if !is_explained => kind.error("a `memory` store loses its contents when the process ends; accept that with `options: {acknowledge_volatile: true}`, or use `type: redb`"),
+                    _ => {}
+                }
+                if let Some(path) = path {
+                    path.error("a `memory` store has no `path`; remove it, or use `type: redb`");
+                }
+                return StoreLocation::Memory;
+            }
+            Some(Kind::Sqlite) => kind
+                .notice("`sqlite` selects the embedded store, redb, whose `path` is a directory"),
+            Some(Kind::Redb | Kind::Etcd) | None => {}
+        }
+    }
+    let Some(path) = path else {
+        return StoreLocation::DataDir;
+    };
+    if path.text() == Some(":memory:") {
+        path.error("`:memory:` is no directory; use `type: memory` with `options: {acknowledge_volatile: true}`");
+    }
+    path.node
+        .scalar()
+        .and_then(|_| path.path())
+        .map_or(StoreLocation::DataDir, StoreLocation::Directory)
+}

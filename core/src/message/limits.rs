@@ -1,0 +1,30 @@
+//! The bounds on one message.
+
+/// `bridge.limits`: what one message may cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The size of a message, headers included. At most 1 GiB.
+    pub max_message_bytes: usize,
+    /// The number of headers.
+    pub max_headers: usize,
+    /// The nesting of a JSON payload.
+    pub max_json_depth: usize,
+    /// The number of places in the loop marker. At most [`HOPS_MAX`](Self::HOPS_MAX).
+    pub max_hops: usize,
+}
+
+impl Limits {
+    /// The most places that are read from a loop marker.
+    pub const HOPS_MAX: usize = 256;
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_message_bytes: 16 << 20,
+            max_headers: 1024,
+            max_json_depth: 512,
+            max_hops: 16,
+        }
+    }
+}

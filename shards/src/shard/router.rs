@@ -1,0 +1,205 @@
+//! Routing: a route decides on a message, and hands it to egress.
+
+use std::time::Duration;
+
+use shardbridge_core::ports::{FENCE_HEADER, Io};
+use shardbridge_core::routing::{DeliveryMode, Verdict, Workspace};
+use shardbridge_core::time::Moment;
+use typed_index_collections::TiVec;
+
+use super::egress::{Egress, Onward};
+use super::exits::Exits;
+use super::pass::Pass;
+use super::work::Job;
+use crate::observe::metrics::Stage;
+use crate::observe::tap::Probe;
+use crate::topology::fence::UNFENCED;
+use crate::topology::{RouteIndex, Topology};
+
+/// After a message of this size the workspace is made anew, once none has come for a while.
+const LARGE_BYTES: usize = 256 << 10;
+const WORKSPACE_KEPT: Duration = Duration::from_secs(2);
+
+/// Counts the messages of a batch by route, so that two clock readings time them all.
+#[derive(Default)]
+struct RoutingTally {
+    counts: TiVec<RouteIndex, u64>,
+    touched: Vec<RouteIndex>,
+    overrides: TiVec<RouteIndex, IgnoredOverrides>,
+}
+
+/// Logs a route's ignored overrides, which messages can cause, at a bounded rate.
+#[derive(Clone, Default)]
+struct IgnoredOverrides {
+    unlogged: u64,
+    next_log: Option<Moment>,
+}
+
+impl IgnoredOverrides {
+    const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+    #[cold]
+    fn note(&mut self, route: &str, quoted_name: &str, now: Moment) {
+        self.unlogged += 1;
+        if self.next_log.is_none_or(|next_log| now >= next_log) {
+            let count = std::mem::take(&mut self.unlogged);
+            tracing::warn!(
+                count,
+                ?route,
+                "the route override {quoted_name} is ignored, as it is not among the route's `bindings`"
+            );
+            self.next_log = Some(now + Self::LOG_INTERVAL);
+        }
+    }
+}
+
+impl RoutingTally {
+    fn resize(&mut self, route_count: usize) {
+        self.counts.resize(route_count, 0);
+        self.overrides.resize_with(route_count, Default::default);
+    }
+
+    #[inline]
+    fn add(&mut self, route: RouteIndex) {
+        let count = &mut self.counts[route];
+        if *count == 0 {
+            self.touched.push(route);
+        }
+        *count += 1;
+    }
+}
+
+pub(super) struct Router {
+    workspace: Workspace,
+    /// When the workspace gives back what a large message has made it take.
+    workspace_expiry: Moment,
+    tally: RoutingTally,
+    probes: Vec<(RouteIndex, Probe)>,
+}
+
+impl Router {
+    pub fn new() -> Self {
+        Self {
+            workspace: Workspace::default(),
+            workspace_expiry: Moment::NEVER,
+            tally: RoutingTally::default(),
+            probes: Vec::new(),
+        }
+    }
+
+    pub fn adopt(&mut self, topology: &Topology) {
+        self.tally.resize(topology.routes.len());
+    }
+
+    /// Lends its workspace for a decision that is not counted as routing.
+    pub fn workspace(&mut self) -> &mut Workspace {
+        &mut self.workspace
+    }
+
+    pub fn tap(&mut self, route: RouteIndex, probe: Probe) {
+        self.probes.push((route, probe));
+    }
+
+    /// Drops the probes whose readers have gone.
+    pub fn renew_probes(&mut self, now: Moment) {
+        self.probes.retain_mut(|(_, probe)| probe.renew(now));
+    }
+
+    pub fn trim_workspace(&mut self, pass: Pass<'_>) {
+        if pass.now.moment >= self.workspace_expiry {
+            (self.workspace, self.workspace_expiry) = (Default::default(), Moment::NEVER);
+        }
+        pass.wake_at(self.workspace_expiry);
+    }
+
+    #[inline(always)]
+    pub fn route(
+        &mut self,
+        mut job: Job,
+        egress: &mut Egress,
+        to: &mut Onward<'_>,
+        pass: Pass<'_>,
+    ) {
+        let placed = &pass.topology.routes[job.route];
+        self.tally.add(job.route);
+        if job.message.envelope.size_bytes() > LARGE_BYTES {
+            self.workspace_expiry = pass.now.moment + WORKSPACE_KEPT;
+        }
+        let verdict = placed.route.decide(
+            &mut job.message.envelope,
+            pass.now.unix_ms,
+            &mut self.workspace,
+        );
+        if let Some(name) = &self.workspace.ignored_override {
+            self.tally.overrides[job.route].note(&placed.route.id, name, pass.now.moment);
+        }
+        for (_, probe) in self
+            .probes
+            .iter_mut()
+            .filter(|(route, _)| *route == job.route)
+        {
+            probe.offer(
+                &job.message.envelope,
+                (&placed.route, &verdict, &self.workspace.dispatches),
+                pass.orders.shard,
+                pass.now,
+            );
+        }
+        match verdict {
+            Verdict::Filtered(reason) => {
+                to.exits.filter(job.route, job.message.origin, reason.code)
+            }
+            Verdict::DeadLetter { reason, binding } => {
+                to.exits.end_unroutable(job, reason, binding, pass)
+            }
+            Verdict::Deliver => {
+                to.exits
+                    .count_looped(job.route, self.workspace.looped_copies);
+                let mut message = job.message;
+                if placed.route.has_late_key() {
+                    message.key = self.workspace.late_key.or(message.key);
+                }
+                // Its own token is the only one that it may carry.
+                if message.token != UNFENCED && placed.route.may_keep_reserved_headers() {
+                    message
+                        .envelope
+                        .retain_headers(|name| !name.eq_ignore_ascii_case(FENCE_HEADER.as_bytes()));
+                }
+                let dispatches = &mut self.workspace.dispatches;
+                let copies = dispatches.len() as u64 - 1;
+                to.exits.metrics(job.route).counts.copies += copies;
+                match placed.route.delivery_mode {
+                    DeliveryMode::SharedOutbox => {
+                        egress.store(message, job.route, dispatches, to, pass)
+                    }
+                    _ => egress.dispatch(message, job.route, dispatches, to, pass),
+                }
+            }
+        }
+    }
+
+    /// Shares the time since `start` among the messages routed in it.
+    pub fn record_time(
+        &mut self,
+        start: Moment,
+        io: &mut dyn Io,
+        exits: &mut Exits,
+        pass: Pass<'_>,
+    ) {
+        if self.tally.touched.is_empty() {
+            return;
+        }
+        let end = pass.stopwatch(io);
+        let RoutingTally {
+            counts, touched, ..
+        } = &mut self.tally;
+        let total: u64 = touched.iter().map(|&route| counts[route]).sum();
+        let mean = (end - start) / total.clamp(1, u32::MAX.into()) as u32;
+        for route in touched.drain(..) {
+            let count = std::mem::take(&mut counts[route]);
+            let metrics = exits.metrics(route);
+            metrics.counts.routed += count;
+            metrics.record(Stage::Routing, mean, count);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The ledger of managed subscriptions, kept off the shards.
+//!
+//! A link's account leaves its wishes in memory, and the thread of a `keeper` carries them to a
+//! [`Book`]. The embedded book and etcd have a keeper each, so that neither holds up the other.
+
+mod account;
+mod cluster;
+mod keeper;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::sync::Arc;
+use std::task::Waker;
+
+use shardbridge_core::ports::ledger::{Account, Ledger, LedgerKey, LedgerPage};
+use shardbridge_core::ports::settings::{LeaseStore, Settings};
+
+use self::cluster::ClusterBook;
+pub(crate) use self::keeper::Attendant;
+use self::keeper::Keeper;
+use crate::store::Disk;
+use crate::store::book::{Book, LedgerError};
+use crate::store::ledger_file::LedgerFile;
+
+/// How often a change starts over when others write the same page.
+const ATTEMPTS_MAX: usize = 8;
+
+/// A router's ledger. Dropping it writes what its links last forgot.
+pub struct Ledgers {
+    embedded: Keeper,
+    cluster: Option<Keeper>,
+}
+
+impl Ledgers {
+    /// Opens and verifies the embedded store. etcd is not contacted yet.
+    pub fn open(settings: &Settings) -> Result<Self, LedgerError> {
+        Self::kept_by(LedgerFile::open(settings)?, settings, Keeper::spawn)
+    }
+
+    /// As [`open`](Self::open), on any disk and with the work left to the caller.
+    pub(crate) fn unattended(
+        disk: Arc<dyn Disk>,
+        settings: &Settings,
+    ) -> Result<(Self, Vec<Attendant>), LedgerError> {
+        let mut attendants = Vec::new();
+        let ledgers = Self::kept_by(LedgerFile::on(disk), settings, |book| {
+            let (keeper, attendant) = Keeper::unattended(book);
+            attendants.push(attendant);
+            Ok(keeper)
+        })?;
+        Ok((ledgers, attendants))
+    }
+
+    fn kept_by(
+        file: LedgerFile,
+        settings: &Settings,
+        mut keep: impl FnMut(Arc<dyn Book>) -> io::Result<Keeper>,
+    ) -> Result<Self, LedgerError> {
+        file.pages()?;
+        let cluster = match &settings.lease {
+            LeaseStore::Embedded(_) => None,
+            LeaseStore::Etcd(etcd) => Some(keep(Arc::new(ClusterBook::new(
+                etcd.connector.clone(),
+                &settings.id,
+            )))?),
+        };
+        Ok(Self {
+            embedded: keep(Arc::new(file))?,
+            cluster,
+        })
+    }
+
+    /// The pages on this host.
+    pub fn embedded_pages(&self) -> Result<Vec<LedgerPage>, LedgerError> {
+        self.embedded.book().pages()
+    }
+
+    /// The pages in etcd, if that is the lease store.
+    pub fn cluster_pages(&self) -> Result<Vec<LedgerPage>, LedgerError> {
+        (self.cluster.as_ref()).map_or(Ok(Vec::new()), |keeper| keeper.book().pages())
+    }
+
+    /// Adds entries that a broker is known to have, and returns how many were new.
+    pub fn seed(&self, page: &LedgerPage, is_exclusive: bool) -> Result<usize, LedgerError> {
+        self.keeper(is_exclusive).seed(page)
+    }
+
+    fn keeper(&self, is_exclusive: bool) -> &Keeper {
+        (self.cluster.as_ref().filter(|_| is_exclusive)).unwrap_or(&self.embedded)
+    }
+}
+
+impl Ledger for Ledgers {
+    fn open(&self, key: &LedgerKey, is_exclusive: bool, waker: Waker) -> Box<dyn Account> {
+        Box::new(self.keeper(is_exclusive).open(key, waker))
+    }
+}

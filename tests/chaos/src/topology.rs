@@ -1,0 +1,181 @@
+//! The streams of a run, and the config that gives them to a replica.
+
+use Server::{MqttSource, MqttTarget, RabbitMq};
+use serde::Serialize;
+use serde_json::{Value, json};
+use shardbridge_core::routing::DeliveryMode::{self, Auto, DirectHold, SharedOutbox};
+use shardbridge_tests::oracle::Stream;
+
+/// The lease's length, which some pauses and outages exceed.
+pub const LEASE_SECONDS: u64 = 3;
+/// The fanout exchange, and its queue, to which the routers send.
+pub const TARGET_EXCHANGE: &str = "out";
+/// The replicas' instance ids.
+pub const REPLICAS: [&str; 2] = ["a", "b"];
+/// The replica that is soon spared from restarts, so that a leak would show.
+pub const SURVIVOR: usize = 0;
+
+/// A server of the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Server {
+    /// The Mosquitto that the routers read, with its stock limits.
+    MqttSource,
+    /// The one that they send to. It keeps everything for a consumer that is reconnecting.
+    MqttTarget,
+    /// The AMQP 0-9-1 broker.
+    RabbitMq,
+    /// The lease store.
+    Etcd,
+}
+
+impl Server {
+    /// In the order of their discriminants.
+    pub const ALL: [Self; 4] = [
+        Self::MqttSource,
+        Self::MqttTarget,
+        Self::RabbitMq,
+        Self::Etcd,
+    ];
+}
+
+/// Which replicas receive a stream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    /// The one that holds its lease.
+    Exclusive,
+    /// Both, as competing consumers.
+    Both,
+    /// Only the one that is restarted throughout, so that order must hold through its outbox.
+    Victim,
+}
+
+/// A stream with its ends.
+pub struct Lane {
+    /// Where it is published.
+    pub source: Server,
+    /// Where its readings and its alerts go.
+    pub targets: [Server; 2],
+    /// Who receives it.
+    pub owner: Owner,
+    /// `auto` is left unsaid in the config, as is its shard key.
+    pub mode: DeliveryMode,
+    /// Its part of the rate.
+    pub percent: u32,
+}
+
+/// The streams, by position.
+#[rustfmt::skip]
+pub const LANES: [Lane; 9] = [
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: Auto, percent: 20 },
+    Lane { source: MqttSource, targets: [MqttTarget, RabbitMq], owner: Owner::Victim, mode: Auto, percent: 20 },
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: DirectHold, percent: 15 },
+    Lane { source: MqttSource, targets: [MqttTarget, RabbitMq], owner: Owner::Exclusive, mode: SharedOutbox, percent: 10 },
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Victim, mode: SharedOutbox, percent: 15 },
+    Lane { source: MqttSource, targets: [RabbitMq, RabbitMq], owner: Owner::Exclusive, mode: DirectHold, percent: 5 },
+    Lane { source: RabbitMq, targets: [MqttTarget, RabbitMq], owner: Owner::Exclusive, mode: Auto, percent: 5 },
+    Lane { source: RabbitMq, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: DirectHold, percent: 5 },
+    Lane { source: RabbitMq, targets: [RabbitMq, RabbitMq], owner: Owner::Both, mode: SharedOutbox, percent: 5 },
+];
+
+impl Lane {
+    /// What the oracle expects of it.
+    pub fn stream(&self) -> Stream {
+        let has_outbox = self.mode != DirectHold;
+        Stream {
+            has_outbox,
+            is_auto: self.mode == Auto,
+            shard_key: (self.mode != Auto).then_some("header.key"),
+            fans_out: has_outbox,
+            is_ordered: match self.owner {
+                Owner::Exclusive => !has_outbox,
+                Owner::Both => false,
+                Owner::Victim => true,
+            },
+            ..Stream::default()
+        }
+    }
+}
+
+/// The name of a stream's source session, receiver, exchange and queue.
+pub fn source_name(stream: usize) -> String {
+    format!("in-{stream}")
+}
+
+/// The name of a stream's session and sender to `target`.
+pub fn sender_name(stream: usize, target: Server) -> String {
+    format!("out-{stream}-{target:?}").to_lowercase()
+}
+
+/// The config of a replica that reaches the [`Server`]s at `ports`.
+///
+/// Each edition changes the addresses. Every second one also changes the sessions, which then reconnect.
+pub fn config(replica: usize, ports: [u16; 4], edition: u32) -> Value {
+    let instance = REPLICAS[replica];
+    let url = |scheme, server: Server| format!("{scheme}://127.0.0.1:{}", ports[server as usize]);
+    let connect_timeout = format!("{}s", 4 + edition / 2 % 2);
+    let session = |id: &str, server, client_id: &str| match server {
+        MqttSource | MqttTarget => json!({"id": id, "transport": "mqtt", "options": {"session": {
+            "broker_url": url("tcp", server), "client_id": client_id, "keep_alive": "4s",
+            "connect_timeout": connect_timeout, "reconnect_max_delay": "2s",
+        }}}),
+        _ => json!({"id": id, "transport": "amqp091", "options": {"session": {
+            "broker_url": url("amqp", server), "heartbeat": "3s", "connect_timeout": connect_timeout,
+        }}}),
+    };
+    let mut config = json!({
+        "bridge": {"id": "chaos", "instance_id": instance, "shutdown_timeout": "10s"},
+        "stores": {"lease": {"type": "etcd", "options": {
+            "endpoints": [url("http", Server::Etcd)], "lease_ttl": format!("{LEASE_SECONDS}s"),
+        }}},
+    });
+    let mut add = |list: &str, item: Value| match config[list].as_array_mut() {
+        Some(items) => items.push(item),
+        None => config[list] = json!([item]),
+    };
+    for (index, lane) in LANES.iter().enumerate() {
+        if lane.owner == Owner::Victim && replica == SURVIVOR {
+            continue;
+        }
+        let id = source_name(index);
+        let mut source = session(&id, lane.source, &id);
+        if lane.owner == Owner::Exclusive {
+            source["session_mode"] = json!("exclusive");
+        }
+        add("sessions", source);
+        let mut receiver = json!({"id": id, "session_id": id});
+        match lane.source {
+            MqttSource => receiver["topics"] = json!([{"topic": format!("in/{index}/#")}]),
+            _ => {
+                receiver["options"] = json!({"receiver": {"queue_name": id, "exclusive": lane.owner == Owner::Exclusive}})
+            }
+        }
+        add("receivers", receiver);
+
+        let senders = lane.targets.map(|target| sender_name(index, target));
+        let distinct = if senders[0] == senders[1] { 1 } else { 2 };
+        for (id, target) in senders.iter().zip(lane.targets).take(distinct) {
+            let mut sink = session(id, target, &format!("{id}-{instance}"));
+            if lane.owner == Owner::Victim && lane.mode == SharedOutbox {
+                sink["connections"] = json!("per_shard");
+            }
+            add("sessions", sink);
+            let mut sender = json!({"id": id, "session_id": id});
+            if target == RabbitMq {
+                sender["options"] = json!({"sender": {"exchange": TARGET_EXCHANGE}});
+            }
+            add("senders", sender);
+        }
+
+        let mut parts = lane
+            .stream()
+            .config(index, [&senders[0], &senders[1]], edition);
+        parts["routes"][0]["policy"] =
+            json!({"send_timeout": "10s", "allow_unfenced": lane.owner == Owner::Victim});
+        for (list, items) in parts.as_object().into_iter().flatten() {
+            for item in items.as_array().into_iter().flatten() {
+                add(list, item.clone());
+            }
+        }
+    }
+    config
+}

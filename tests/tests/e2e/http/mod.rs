@@ -1,0 +1,5 @@
+//! The HTTP transport.
+
+pub mod receiver;
+mod senders;
+mod server;

@@ -1,0 +1,8 @@
+//! What a router shows of itself.
+
+mod api;
+mod dashboard;
+mod demo;
+mod latency;
+mod metrics;
+mod tap;

@@ -1,0 +1,5 @@
+//! The SQS transport.
+
+pub mod messages;
+mod receiver;
+mod sender;

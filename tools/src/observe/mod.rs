@@ -1,0 +1,6 @@
+//! What a router shows of itself: its status, its latencies, and why it routes a message as it does.
+
+pub(crate) mod explanation;
+pub(crate) mod hdr_log;
+pub(crate) mod latency;
+pub(crate) mod status;
