@@ -72,7 +72,7 @@ fn config(url: &str, routes: usize) -> String {
     let sections = [
         (
             "bridge",
-            json!({"data_dir": crate::harness::config::DATA_DIRECTORY}),
+            json!({"data_dir": crate::harness::subject::config::DATA_DIRECTORY}),
         ),
         ("sessions", json!([session("source"), session("target")])),
         ("senders", json!([{"id": "out", "session_id": "target"}])),

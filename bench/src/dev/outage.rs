@@ -11,9 +11,9 @@ use serde_json::json;
 use shardbridge_servers::mqtt::{Mosquitto, STOCK_QUEUE_MESSAGES};
 use shardbridge_servers::{Direction, Flow, Proxy};
 
-use crate::harness::config::DATA_DIRECTORY;
 use crate::harness::generator::{Address, Expectation, Plan, Session, Trial};
 use crate::harness::stub::Load;
+use crate::harness::subject::config::DATA_DIRECTORY;
 use crate::harness::subject::{RouterOptions, Subject};
 use crate::harness::usage::Memory;
 use crate::harness::watch::Watch;

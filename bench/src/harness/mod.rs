@@ -5,7 +5,6 @@
 //! real MQTT broker, behind which run the router or its `peers`. `rabbitmq` does the like on RabbitMQ.
 
 pub(crate) mod brokered;
-pub(crate) mod config;
 pub(crate) mod cost;
 pub(crate) mod cpus;
 pub(crate) mod disk;

@@ -199,9 +199,11 @@ impl RouterFlags {
         let mut command = Command::new(find_router(self.router.as_deref())?);
         command.args(["run", "-c"]).arg(config);
         // Generated messages must not end up in the user's own outbox or dead letters.
-        command
-            .arg("--data-dir")
-            .arg(scratch.path().join(crate::harness::config::DATA_DIRECTORY));
+        command.arg("--data-dir").arg(
+            scratch
+                .path()
+                .join(crate::harness::subject::config::DATA_DIRECTORY),
+        );
         if let Some(shards) = self.shards {
             command.args(["--shards", &shards.to_string()]);
         }

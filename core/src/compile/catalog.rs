@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::bridges::Kind;
 use crate::syntax::report::excerpt;
 use crate::syntax::{Content, Key, Section, Setting, closest};
 
@@ -77,7 +78,7 @@ impl<'a, T> Catalog<'a, T> {
             }
             let section = item.section();
             let owner = match section.get("id").and_then(|id| id.node.scalar()) {
-                Some(id) if let Some(side) = super::bridges::side_of(&id.text) => side,
+                Some(id) if let Some(side) = side_of(&id.text) => side,
                 Some(id) => format!(
                     "{kind} \"{}\"",
                     excerpt(id.written.as_ref().unwrap_or(&id.text))
@@ -195,4 +196,14 @@ pub(super) fn read_id<'a>(setting: &Setting<'a>) -> Option<&'a str> {
         ));
     }
     (is_sound && !setting.report.is_condemned(setting.node.position)).then_some(id)
+}
+
+/// `bridges.topics` or `bridges.queues`, if `id` is of the kind that their endpoints and routes get.
+pub fn side_of(id: &str) -> Option<String> {
+    let rest = id.strip_prefix("bridges:")?;
+    let fits = |kind: &Kind| {
+        (rest.strip_prefix(kind.name())).is_some_and(|rest| rest == "s" || rest.starts_with(':'))
+    };
+    let kind = Kind::ALL.into_iter().find(fits)?;
+    Some(format!("bridges.{}s", kind.name()))
 }

@@ -51,7 +51,7 @@ pub(super) fn check<'a>(
         let mut bindings = route.bindings.iter();
         let exclusive = bindings.find_map(|binding| exclusive_by_sender.get(&binding.sender_id));
         if let Some(session) = exclusive.filter(|_| is_clustered) {
-            let source = match super::bridges::side_of(&receiver.id) {
+            let source = match super::catalog::side_of(&receiver.id) {
                 Some(side) => format!("`{side}` receives"),
                 None => format!("receiver \"{}\" runs", receiver.id),
             };

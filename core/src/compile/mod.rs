@@ -11,7 +11,6 @@ mod coupling;
 mod endpoints;
 mod fencing;
 mod http;
-mod lease;
 mod links;
 mod loops;
 mod policy;

@@ -7,9 +7,6 @@ use crate::routing::{Disposal, Policy};
 use crate::syntax::{Section, Setting};
 use crate::time::Backoff;
 
-
-
-
 pub(super) fn read(section: &Section<'_>) -> Policy {
     let mut policy = Policy {
         backoff: read_backoff(&section.section("backoff")),

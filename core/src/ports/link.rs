@@ -1,12 +1,17 @@
 //! A connection to the outside, as a state machine that lives on one shard.
 
+use std::any::Any;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::bridging::Retirement;
-use super::{Connector, Io, ScratchRange, Sender};
-use crate::message::{Envelope, Reason};
+use super::ledger::{Holdings, Ledger};
+use super::{Io, ScratchRange, Sender};
+use crate::message::{Envelope, Limits, Reason};
 use crate::time::{Moment, Now};
 
 /// The header in which direct sends from an exclusive session carry their fencing token.
@@ -242,4 +247,75 @@ pub trait Link {
     fn fields_adapted(&self) -> u64 {
         0
     }
+}
+
+/// What the routes make of a link's messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SourceUse {
+    /// Whether a target keeps a copy of what the source retains.
+    pub mirrors_retained: bool,
+    /// Whether a route may be waiting for what the link's own session sends.
+    pub needs_own_messages: bool,
+}
+
+/// Opens a link, on the thread of its shard.
+pub trait Connector: Any + Send + Sync {
+    /// Creates the link, which connects during its turns.
+    fn open(&self, setup: LinkSetup) -> Box<dyn Link>;
+
+    /// Whether its source keeps what is not acknowledged for as long as it takes, as a queue does. One that
+    /// drops its excess, or whose client cannot wait, must not be held up.
+    fn source_can_wait(&self) -> bool {
+        true
+    }
+
+    /// What the link records in the ledger, if it has an account there. Such a link is asked to
+    /// receive even without receivers, so that what its leftovers bring is dead-lettered.
+    fn holdings(&self) -> Option<Holdings> {
+        None
+    }
+
+    /// The same link with [`holdings`](Self::holdings), if it lacks them only by default. The engine
+    /// opens that one where the broker may still have some, as this one would discard them.
+    fn lasting(&self) -> Option<Arc<dyn Connector>> {
+        None
+    }
+
+    /// The same link, fitted to what its routes do, if that makes a difference.
+    fn fitted_to(&self, _usage: SourceUse) -> Option<Arc<dyn Connector>> {
+        None
+    }
+
+    /// Whether its link can take on the endpoints of `next`, which has the same session, by
+    /// [`Link::adjust`]. If not, a reload closes the link and opens another.
+    fn can_become(&self, _next: &dyn Connector) -> bool {
+        false
+    }
+
+    /// Whether its link cannot be added, changed or removed while the router runs.
+    fn needs_restart(&self) -> bool {
+        false
+    }
+}
+
+/// What a link learns when it is opened.
+#[derive(Clone)]
+pub struct LinkSetup {
+    /// The number of its shard.
+    pub shard: usize,
+    /// Earns the shard a turn, from any thread.
+    pub waker: Waker,
+    /// The limits on messages.
+    pub limits: Limits,
+    /// Where scratch files go, for a link that does its I/O on other threads.
+    pub data_dir: PathBuf,
+    /// Whether to receive. If not, the link only sends, and leaves its source's messages be.
+    pub receive: bool,
+    /// This replica's instance id, if the link only sends for an exclusive session that is owned
+    /// elsewhere. It must then use no identity that would evict the owner.
+    pub stand_in: Option<String>,
+    /// Where to record what the link sets up at its broker. Without one, nothing is recorded.
+    pub ledger: Option<Arc<dyn Ledger>>,
+    /// Seeds the link's jitter.
+    pub seed: u64,
 }

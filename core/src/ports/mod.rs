@@ -10,6 +10,7 @@ pub mod ledger;
 mod link;
 pub(crate) mod pattern;
 pub mod places;
+mod sender;
 pub mod settings;
 mod transport;
 
@@ -18,7 +19,9 @@ pub use link::{
     Arrival, FENCE_HEADER, Fault, LOOP_HEADER, Link, LinkState, Offer, Outcome, Outgoing, Receipt,
     Room, Ticket, Turn,
 };
+pub use link::{Connector, LinkSetup, SourceUse};
+pub use sender::{AddressStyle, Sender};
 pub use transport::{
-    AddressStyle, Connector, Endpoint, Endpoints, LinkPlan, LinkSetup, ReceiverPlan, Sender,
-    SenderPlan, Session, SessionMode, SourceUse, Transport, TransportKeys,
+    Endpoint, Endpoints, LinkPlan, ReceiverPlan, SenderPlan, Session, SessionMode, Transport,
+    TransportKeys,
 };

@@ -1,16 +1,12 @@
 //! A protocol: how its options are read, and how its links are opened.
 
-use std::any::Any;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::task::Waker;
 
-use super::Link;
 use super::bridging::Bridging;
-use super::ledger::{Holdings, Ledger};
-use super::places::{Reads, Writes};
+use super::link::Connector;
+use super::places::Reads;
+use super::sender::Sender;
 use super::settings::Settings;
-use crate::message::Limits;
 use crate::syntax::{Key, Section};
 
 /// A protocol that receivers and senders can name.
@@ -132,130 +128,4 @@ pub struct SenderPlan {
     pub id: String,
     /// Its settings.
     pub sender: Arc<dyn Sender>,
-}
-
-/// The settings of a sender. Routing asks it about addresses, and its link gets it with each message.
-pub trait Sender: Any + Send + Sync {
-    /// The address of a binding that has none.
-    fn default_address(&self) -> &str {
-        ""
-    }
-
-    /// The rules that an address follows.
-    fn address_style(&self) -> AddressStyle {
-        AddressStyle::Plain
-    }
-
-    /// Whether its link writes [`Outgoing::fence`](super::Outgoing::fence) itself, which is cheaper
-    /// than a header in each envelope.
-    fn writes_fence(&self) -> bool {
-        false
-    }
-
-    /// Whether its target keeps order only within a key, as one that cannot pipeline does.
-    fn orders_by_key(&self) -> bool {
-        false
-    }
-
-    /// Whether its target retains the messages that their source retains.
-    fn mirrors_retained(&self) -> bool {
-        false
-    }
-
-    /// Which broker it writes to, if it has one. Without one, none of its copies is taken for a loop.
-    fn writes(&self) -> Option<&Writes> {
-        None
-    }
-
-    /// Refuses an address that can never work, with the cause and the fix. A fixed address is
-    /// checked at load, and a rendered one with each message.
-    fn check_address(&self, _address: &[u8]) -> Result<(), String> {
-        Ok(())
-    }
-}
-
-/// The rules that an address follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum AddressStyle {
-    /// Any text.
-    Plain,
-    /// An MQTT topic, which values from a message must not reshape.
-    MqttTopic {
-        /// Whether a value may leave a level empty.
-        allow_empty_levels: bool,
-    },
-    /// The routing key of a topic exchange, whose levels dots part.
-    RoutingKey,
-}
-
-/// What the routes make of a link's messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SourceUse {
-    /// Whether a target keeps a copy of what the source retains.
-    pub mirrors_retained: bool,
-    /// Whether a route may be waiting for what the link's own session sends.
-    pub needs_own_messages: bool,
-}
-
-/// Opens a link, on the thread of its shard.
-pub trait Connector: Any + Send + Sync {
-    /// Creates the link, which connects during its turns.
-    fn open(&self, setup: LinkSetup) -> Box<dyn Link>;
-
-    /// Whether its source keeps what is not acknowledged for as long as it takes, as a queue does. One that
-    /// drops its excess, or whose client cannot wait, must not be held up.
-    fn source_can_wait(&self) -> bool {
-        true
-    }
-
-    /// What the link records in the ledger, if it has an account there. Such a link is asked to
-    /// receive even without receivers, so that what its leftovers bring is dead-lettered.
-    fn holdings(&self) -> Option<Holdings> {
-        None
-    }
-
-    /// The same link with [`holdings`](Self::holdings), if it lacks them only by default. The engine
-    /// opens that one where the broker may still have some, as this one would discard them.
-    fn lasting(&self) -> Option<Arc<dyn Connector>> {
-        None
-    }
-
-    /// The same link, fitted to what its routes do, if that makes a difference.
-    fn fitted_to(&self, _usage: SourceUse) -> Option<Arc<dyn Connector>> {
-        None
-    }
-
-    /// Whether its link can take on the endpoints of `next`, which has the same session, by
-    /// [`Link::adjust`]. If not, a reload closes the link and opens another.
-    fn can_become(&self, _next: &dyn Connector) -> bool {
-        false
-    }
-
-    /// Whether its link cannot be added, changed or removed while the router runs.
-    fn needs_restart(&self) -> bool {
-        false
-    }
-}
-
-/// What a link learns when it is opened.
-#[derive(Clone)]
-pub struct LinkSetup {
-    /// The number of its shard.
-    pub shard: usize,
-    /// Earns the shard a turn, from any thread.
-    pub waker: Waker,
-    /// The limits on messages.
-    pub limits: Limits,
-    /// Where scratch files go, for a link that does its I/O on other threads.
-    pub data_dir: PathBuf,
-    /// Whether to receive. If not, the link only sends, and leaves its source's messages be.
-    pub receive: bool,
-    /// This replica's instance id, if the link only sends for an exclusive session that is owned
-    /// elsewhere. It must then use no identity that would evict the owner.
-    pub stand_in: Option<String>,
-    /// Where to record what the link sets up at its broker. Without one, nothing is recorded.
-    pub ledger: Option<Arc<dyn Ledger>>,
-    /// Seeds the link's jitter.
-    pub seed: u64,
 }

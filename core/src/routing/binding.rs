@@ -139,3 +139,12 @@ fn read_address(entry: &Section<'_>, sender: &dyn Sender) -> Option<Template> {
     }
     Some(template)
 }
+
+/// One destination of a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dispatch {
+    /// A position in [`Route::bindings`].
+    pub binding: u32,
+    /// The rendered address.
+    pub address: Address,
+}

@@ -5,6 +5,7 @@
 
 pub(crate) mod admission;
 mod binding;
+mod context;
 pub mod extension;
 mod fixed_addresses;
 pub(crate) mod loops;
@@ -24,9 +25,10 @@ mod trace;
 pub use self::processor::Chain;
 pub use self::template::Address;
 pub use binding::Binding;
+pub use binding::Dispatch;
+pub use context::RouteContext;
 pub use message_selector::MessageSelector;
 pub use policy::{DeliveryMode, Disposal, Ordering, POLICY_KEYS, Policy};
-pub use read::RouteContext;
 pub(crate) use resolver::SourceBridges;
-pub use route::{Dispatch, Route, Verdict, Workspace};
+pub use route::{Route, Verdict, Workspace};
 pub use trace::{Check, Step, Trace};

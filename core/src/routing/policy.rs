@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::time::Backoff;
 use crate::syntax::{Key, Shape};
+use crate::time::Backoff;
 
 const DISPOSAL: Shape = Shape::Choice(&["dlq", "drop"]);
 
@@ -110,7 +110,6 @@ pub const POLICY_KEYS: &[Key] = &[
         "a message is never dropped for want of a retry",
     ),
 ];
-
 
 /// When the source is acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,32 +1,12 @@
 //! Compiling an entry of `routes`.
 
-use std::sync::Arc;
-
-use super::extension::Extensions;
+use super::context::RouteContext;
 use super::fixed_addresses::FixedAddresses;
 use super::loops::Guard;
 use super::resolver::Resolver;
 use super::shard_key::ShardKey;
-use super::{Binding, Chain, DeliveryMode, Ordering, Policy, Route, POLICY_KEYS};
-use crate::message::Limits;
-use crate::ports::ReceiverPlan;
+use super::{DeliveryMode, Ordering, POLICY_KEYS, Route};
 use crate::syntax::{Key, Section, Shape};
-
-/// What a route refers to, already read.
-pub struct RouteContext<'a> {
-    /// The receiver of its `receiver_id`.
-    pub receiver: &'a ReceiverPlan,
-    /// Its `bindings`, in order.
-    pub bindings: Vec<Arc<Binding>>,
-    /// Its `processors`.
-    pub processors: Chain,
-    /// The limits on messages.
-    pub limits: Limits,
-    /// Its `policy`.
-    pub policy: Policy,
-    /// The match functions and processors that it may name.
-    pub extensions: &'a Extensions,
-}
 
 impl Route {
     /// The keys of a route.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::binding::Dispatch;
 use super::fixed_addresses::FixedAddresses;
 use super::loops::{Guard, Marker, Mode};
 use super::processor::{self, Work};
@@ -89,15 +90,6 @@ pub struct Workspace {
     transforms: processor::Scratch,
     json: json::Buffers,
     scratch: Scratch,
-}
-
-/// One destination of a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Dispatch {
-    /// A position in [`Route::bindings`].
-    pub binding: u32,
-    /// The rendered address.
-    pub address: Address,
 }
 
 /// Why a message is not delivered, before the policy has its say.

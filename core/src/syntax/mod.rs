@@ -5,12 +5,11 @@ mod keys;
 mod node;
 pub(crate) mod report;
 mod section;
-mod setting;
 mod yaml;
 
 pub use keys::{COMPILED_KEY, Key, Shape, TLS_KEYS};
 pub use node::{Content, Node, Position, Scalar};
 pub use report::{Diagnostic, Report, Severity, closest};
 pub use section::Section;
-pub use setting::Setting;
+pub use section::setting::Setting;
 pub use yaml::{FILE_BYTES_MAX, parse_yaml};

@@ -5,9 +5,9 @@
 //! [`DeadLetters`] and the [`outbox`] are built from these. Every call blocks, and none reads a clock.
 
 pub(crate) mod book;
-mod compaction;
 mod dead_letters;
 mod disk;
+mod entry_id;
 mod error;
 mod file;
 mod frame;
@@ -22,10 +22,9 @@ mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use dead_letters::{
-    DeadLetter, DeadLetters, Entry, EntryId, FailedIn, Filter, InvalidEntryId, Totals,
-};
+pub use dead_letters::{DeadLetter, DeadLetters, Entry, FailedIn, Filter, InvalidEntryId, Totals};
 pub use disk::{Disk, MemoryDisk, Reserve};
+pub use entry_id::EntryId;
 pub use error::StoreError;
 
 /// The version of everything that this module writes: tables, frames and records.

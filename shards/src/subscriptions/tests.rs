@@ -1,5 +1,6 @@
 //! Accounts against a book, with the keeper's steps taken by the test, and the stored formats.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
@@ -12,7 +13,6 @@ use super::account::{OpenAccount, Slip};
 use super::*;
 use crate::store::MemoryDisk;
 use crate::store::book::Edition;
-use std::collections::BTreeSet;
 
 fn set(entries: &[&str]) -> BTreeSet<String> {
     entries.iter().map(|entry| entry.to_string()).collect()

@@ -2,43 +2,12 @@
 
 use fastrand::Rng;
 
+use super::stream::{Binding, Kind};
 use super::{Oracle, Stream};
 
 const SITES: [&str; 3] = ["lyon", "osaka", "austin"];
 /// One payload in this many is large.
 const LARGE_EVERY: u32 = 50;
-
-/// What a route must do with a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// It goes to [`Binding::Readings`].
-    Reading,
-    /// Its JSON sends it to [`Binding::Alerts`], and in a fan-out to both.
-    Alert,
-    /// A filter drops it.
-    Noise,
-    /// It lacks a header that its address needs, and must be dead-lettered.
-    Broken,
-}
-
-/// The two bindings of a stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Binding {
-    /// For most messages.
-    Readings,
-    /// For those with a high `level`.
-    Alerts,
-}
-
-impl Binding {
-    /// Its id in the config.
-    pub fn id(self, stream: usize) -> String {
-        match self {
-            Self::Readings => format!("readings-{stream}"),
-            Self::Alerts => format!("alerts-{stream}"),
-        }
-    }
-}
 
 /// A message of a run.
 #[derive(Clone, Debug, PartialEq, Eq)]

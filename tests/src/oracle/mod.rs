@@ -13,8 +13,9 @@ mod violation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use message::{Binding, Kind, Message};
+pub use message::Message;
 pub use stream::Stream;
+pub use stream::{Binding, Kind};
 pub use violation::Violation;
 
 /// What became of the messages of a run.

@@ -2,8 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::{Binding, Kind};
-
 /// One receiver, one route and two bindings.
 #[derive(Clone, Debug)]
 pub struct Stream {
@@ -90,6 +88,38 @@ impl Stream {
             Kind::Alert if self.fans_out => &[Binding::Readings, Binding::Alerts],
             Kind::Alert => &[Binding::Alerts],
             Kind::Noise => &[],
+        }
+    }
+}
+
+/// What a route must do with a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// It goes to [`Binding::Readings`].
+    Reading,
+    /// Its JSON sends it to [`Binding::Alerts`], and in a fan-out to both.
+    Alert,
+    /// A filter drops it.
+    Noise,
+    /// It lacks a header that its address needs, and must be dead-lettered.
+    Broken,
+}
+
+/// The two bindings of a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Binding {
+    /// For most messages.
+    Readings,
+    /// For those with a high `level`.
+    Alerts,
+}
+
+impl Binding {
+    /// Its id in the config.
+    pub fn id(self, stream: usize) -> String {
+        match self {
+            Self::Readings => format!("readings-{stream}"),
+            Self::Alerts => format!("alerts-{stream}"),
         }
     }
 }

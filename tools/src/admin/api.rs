@@ -5,12 +5,10 @@ use std::sync::Arc;
 use serde_json::json;
 use shardbridge_core::line;
 
-use super::reply::{self, Answer, Refusal};
+use super::reply::{self, Answer, Query, Refusal, no_such_route};
 use super::{bridges, dlq, topology};
-use crate::cli::explain;
 use crate::control::Running;
-
-pub(super) type Query = [(String, String)];
+use crate::observe::explanation;
 
 pub(super) fn answer(
     router: &Arc<Running>,
@@ -45,13 +43,6 @@ pub(super) fn answer(
     }
 }
 
-pub(super) fn no_such_route(id: &str) -> Refusal {
-    Refusal(
-        404,
-        format!("there is no route {id:?}; /api/v1/admin/topology lists them"),
-    )
-}
-
 fn set_paused(router: &Running, id: &str, is_paused: bool) -> Answer {
     if !router.set_paused(id, is_paused) {
         return Err(no_such_route(id));
@@ -68,7 +59,7 @@ fn explain(router: &Running, id: &str, body: &[u8]) -> Answer {
         .ok_or_else(|| no_such_route(id))?;
     let message = line::parse_posted(body).map_err(Refusal::bad_request)?;
     let mut text = Vec::new();
-    explain::Answer::of_message(route, message)
+    explanation::Answer::of_message(route, message)
         .write_json(&mut text)
         .expect("a Vec takes every write");
     Ok(reply::whole(reply::JSON, text))

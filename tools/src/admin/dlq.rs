@@ -7,8 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::api::{Query, no_such_route};
-use super::reply::{self, Answer, Refusal};
+use super::reply::{self, Answer, Query, Refusal, no_such_route};
 use crate::control::dlq::{DlqList, DlqRedrive, Form, Id, Selection};
 use crate::control::{Request, Running};
 

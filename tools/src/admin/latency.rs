@@ -2,8 +2,7 @@
 
 use clap::ValueEnum;
 
-use super::api::Query;
-use super::reply::{self, Answer, Refusal};
+use super::reply::{self, Answer, Query, Refusal};
 use crate::control::Running;
 use crate::observe::latency::{Export, Format, Unavailable};
 

@@ -92,3 +92,12 @@ fn with(media_type: &'static str, content: Content) -> Reply {
         content,
     }
 }
+
+pub(super) type Query = [(String, String)];
+
+pub(super) fn no_such_route(id: &str) -> Refusal {
+    Refusal(
+        404,
+        format!("there is no route {id:?}; /api/v1/admin/topology lists them"),
+    )
+}

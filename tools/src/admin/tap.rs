@@ -1,7 +1,6 @@
 //! A route's tap over HTTP.
 
-use super::api::{Query, no_such_route};
-use super::reply::{self, Answer, Refusal};
+use super::reply::{self, Answer, Query, Refusal, no_such_route};
 use crate::control::Running;
 use crate::control::tap::{NotOpened, RATE_DEFAULT, Session, TapRequest};
 

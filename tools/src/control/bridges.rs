@@ -4,22 +4,15 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use shardbridge_core::bridges::{Bridge, BridgesFile, Destination};
 use shardbridge_core::compile::{BridgeInputs, Loaded};
 use shardbridge_core::plan::{BridgesPlan, Plan};
-use shardbridge_core::ports::settings::Settings;
 use shardbridge_core::syntax::Severity;
 
-use super::{Access, Request, wire};
 use crate::base::config_file;
 use crate::base::data_dir::DataDir;
 use crate::runtime::reload::{Reloader, bridges_file};
-
-const COMMAND: &str = "admin";
-/// What a request's line holds besides the request.
-const CALL_BYTES_MAX: u64 = 64;
 
 /// A bridge as it is sent. Its ends are `topic:NAME` or `queue:NAME`.
 #[derive(Serialize, Deserialize)]
@@ -98,7 +91,7 @@ impl Edit {
     }
 
     /// Changes the file of a stopped router, if `config` is then still valid.
-    fn save(&self, config: &Path, _held: &DataDir) -> anyhow::Result<Edited> {
+    pub(super) fn save(&self, config: &Path, _held: &DataDir) -> anyhow::Result<Edited> {
         let (bare, _) = compile(config, &|_| Ok(Vec::new()))?;
         let path = &section(&bare)?.path;
         let mut file = bridges_file::read(path)?;
@@ -139,47 +132,6 @@ pub(crate) fn list(plan: &Plan) -> anyhow::Result<Vec<Entry>> {
     Ok(bridges.map(|(_, bridge)| bridge.into()).collect())
 }
 
-/// A command's way to the bridges. Each call finds out anew whether the router runs.
-#[derive(Clone, Copy)]
-pub(crate) struct Bridges<'a> {
-    pub config: &'a Path,
-    pub settings: &'a Settings,
-}
-
-impl Bridges<'_> {
-    /// Those in effect, or those in the file if no router runs.
-    pub fn list(self) -> anyhow::Result<Vec<Bridge>> {
-        let entries = match Access::open(self.settings, COMMAND)? {
-            Access::Files(..) => list(&compile(self.config, &config_file::read)?.0)?,
-            router => ask(router, &Request::Bridges)?,
-        };
-        entries.iter().map(Entry::to_bridge).collect()
-    }
-
-    pub fn edit(self, edit: Edit) -> anyhow::Result<Edited> {
-        DataDir::create(&self.settings.data_dir)?;
-        match Access::open(self.settings, COMMAND)? {
-            Access::Files(_, held) => edit.save(
-                self.config,
-                &held.context("the data directory was removed")?,
-            ),
-            router => ask(router, &Request::EditBridges(edit)),
-        }
-    }
-}
-
-fn ask<T: DeserializeOwned>(router: Access<'_>, request: &Request) -> anyhow::Result<T> {
-    ensure!(
-        serde_json::to_vec(request)?.len() as u64 + CALL_BYTES_MAX <= wire::LINE_BYTES_MAX,
-        "the command exceeds the {} KiB that a running router takes; \
-         write this bridge into the bridges file, and run `shardbridge reload`",
-        wire::LINE_BYTES_MAX >> 10
-    );
-    let mut answer = Vec::new();
-    router.ask(request, &mut answer)?;
-    serde_json::from_slice(&answer).context("cannot read the router's answer")
-}
-
 fn section(plan: &Plan) -> anyhow::Result<&BridgesPlan> {
     (plan.bridges.as_ref()).context(
         "the config has no `bridges` section; add one, as in `bridges: {topics: {session_id: my-session}}`",
@@ -187,7 +139,7 @@ fn section(plan: &Plan) -> anyhow::Result<&BridgesPlan> {
 }
 
 /// The config as it is on disk, with the bridges that `read` gives; and its remarks.
-fn compile(
+pub(super) fn compile(
     config: &Path,
     read: &dyn Fn(&Path) -> io::Result<Vec<u8>>,
 ) -> anyhow::Result<(Plan, Vec<String>)> {

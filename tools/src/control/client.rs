@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 
-use super::request::Asker;
+use super::asker::Asker;
 use super::wire::{self, Call, Greeting, Reply};
 use super::{Request, socket};
 use crate::base::failure::Output;

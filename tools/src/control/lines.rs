@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::de::DeserializeOwned;
 
-use super::request::Asker;
+use super::asker::Asker;
 use super::{Access, Request};
 
 impl Access<'_> {

@@ -4,11 +4,15 @@
 //! request goes over its socket; if not, this process locks the directory and opens the files.
 //! Either way [`Request::answer`] does the work, so a new command is one more variant there.
 
+mod asker;
+pub(crate) mod bridge_editor;
 pub(crate) mod bridges;
 mod client;
 pub(crate) mod dlq;
+mod flight;
 mod lines;
 mod request;
+mod running;
 mod server;
 mod socket;
 pub(crate) mod subscriptions;
@@ -22,9 +26,11 @@ use anyhow::bail;
 use shardbridge_core::ports::settings::Settings;
 
 use crate::base::data_dir::{DataDir, Visit};
+use asker::Asker;
 use client::Client;
-use request::{Asker, State};
-pub(crate) use request::{Request, Running};
+pub(crate) use request::Request;
+use request::State;
+pub(crate) use running::Running;
 pub(crate) use server::{Listener, Server};
 
 /// How long the directory may be held by a process that does not answer: a router that is starting

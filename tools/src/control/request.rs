@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
-use shardbridge_core::message::Limits;
 use shardbridge_core::ports::settings::{Settings, StoreLocation};
+use shardbridge_shards::Ledgers;
 use shardbridge_shards::store::{DeadLetters, MemoryDisk};
-use shardbridge_shards::{EngineHandle, Ledgers};
 
+use super::asker::Asker;
 use super::bridges::{self, Edit};
-use super::dlq::{self, Claims, DlqList, DlqRedrive, Flight, Selection};
+use super::dlq::{self, DlqList, DlqRedrive, Selection};
+use super::flight::Flight;
+use super::running::Running;
 use super::subscriptions::{self, Seed};
-use super::tap::{Session, TapRequest, Taps};
+use super::tap::{Session, TapRequest};
 use crate::observe::latency::Export;
-use crate::observe::status::Reporter;
-use crate::runtime::reload::{FileId, Refused, Reloader};
+use crate::runtime::reload::{FileId, Refused};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -126,95 +127,6 @@ impl Request {
     }
 }
 
-/// The command that waits for an answer.
-pub(crate) struct Asker<'a> {
-    pub out: &'a mut dyn Write,
-    is_interrupted: &'a dyn Fn() -> bool,
-}
-
-impl<'a> Asker<'a> {
-    pub fn new(out: &'a mut dyn Write, is_interrupted: &'a dyn Fn() -> bool) -> Self {
-        Self {
-            out,
-            is_interrupted,
-        }
-    }
-
-    /// Whether it wants the work to end, or is gone.
-    pub fn has_interrupted(&self) -> bool {
-        (self.is_interrupted)()
-    }
-
-    /// Fails if it [has interrupted](Self::has_interrupted).
-    pub fn check(&self) -> anyhow::Result<()> {
-        ensure!(
-            !self.has_interrupted(),
-            "interrupted; run the command again for the rest"
-        );
-        Ok(())
-    }
-}
-
-/// What commands reach of a router that runs.
-pub(crate) struct Running {
-    pub engine: EngineHandle,
-    pub limits: Limits,
-    pub claims: Claims,
-    pub taps: Taps,
-    pub reporter: Reporter,
-    pub reloader: Arc<Reloader>,
-}
-
-impl Running {
-    pub fn new(engine: EngineHandle, reporter: Reporter, reloader: Arc<Reloader>) -> Self {
-        Self {
-            engine,
-            limits: reloader.plan().settings.limits,
-            claims: Claims::default(),
-            taps: Taps::default(),
-            reporter,
-            reloader,
-        }
-    }
-
-    /// Pauses or resumes a route, and waits until every shard has. False if there is no such route.
-    pub fn set_paused(&self, route: &str, is_paused: bool) -> bool {
-        let exists = self.engine.set_paused(route, is_paused);
-        if exists {
-            self.wait_for_shards();
-            tracing::info!(route = ?route, "{}", if is_paused { "paused" } else { "resumed" });
-        }
-        exists
-    }
-
-    /// Returns once the shards have done what they were told, as they answer in order.
-    pub(super) fn wait_for_shards(&self) {
-        self.engine.counts();
-    }
-
-    /// Answers a request from within the router's process.
-    #[cfg(feature = "http")]
-    pub fn ask(
-        &self,
-        request: &Request,
-        out: &mut dyn Write,
-        is_interrupted: &dyn Fn() -> bool,
-    ) -> anyhow::Result<()> {
-        let mut unfinished = None;
-        let result = request.answer(
-            State::Running(self, &mut unfinished),
-            &mut Asker::new(out, is_interrupted),
-        );
-        if let Some(flight) = unfinished {
-            let queue = self.engine.dead_letters().clone();
-            std::thread::Builder::new()
-                .name("redrive".into())
-                .spawn(move || flight.see_through(&queue))?;
-        }
-        result
-    }
-}
-
 /// A router's state, as the process that holds its data directory reaches it.
 pub(super) enum State<'a> {
     /// With a place for what a redrive leaves in the engine, to be seen through after the answer.
@@ -249,5 +161,29 @@ impl State<'_> {
         } else {
             DeadLetters::open(settings, 1)?
         }))
+    }
+}
+
+#[cfg(feature = "http")]
+impl Running {
+    /// Answers a request from within the router's process.
+    pub fn ask(
+        &self,
+        request: &Request,
+        out: &mut dyn Write,
+        is_interrupted: &dyn Fn() -> bool,
+    ) -> anyhow::Result<()> {
+        let mut unfinished = None;
+        let result = request.answer(
+            State::Running(self, &mut unfinished),
+            &mut Asker::new(out, is_interrupted),
+        );
+        if let Some(flight) = unfinished {
+            let queue = self.engine.dead_letters().clone();
+            std::thread::Builder::new()
+                .name("redrive".into())
+                .spawn(move || flight.see_through(&queue))?;
+        }
+        result
     }
 }

@@ -13,8 +13,10 @@ use anyhow::{Context, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use socket2::SockRef;
 
-use super::dlq::Flight;
-use super::request::{Asker, Running, State};
+use super::asker::Asker;
+use super::flight::Flight;
+use super::request::State;
+use super::running::Running;
 use super::wire::{self, Call, Greeting, Pieces, Reply};
 use super::{Request, socket};
 use crate::base::data_dir::DataDir;

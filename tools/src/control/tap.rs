@@ -1,8 +1,6 @@
 //! A tap as a stream of JSON lines, for the `tap` command and the admin API alike.
 
 use std::io::Write;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -15,6 +13,7 @@ use shardbridge_core::routing::MessageSelector;
 use shardbridge_shards::{Sample, Tap};
 
 use super::Running;
+use super::running::{OPEN_MAX, Place};
 use crate::base::text;
 use crate::runtime::reload::Reloader;
 
@@ -22,8 +21,6 @@ pub(crate) const RATE_DEFAULT: u32 = 10;
 const RATE_MAX: u32 = 1000;
 /// The shards evaluate it, so its size bounds what a tap can cost them.
 const SELECTOR_BYTES_MAX: usize = 1024;
-/// Half of what the control socket and the admin server each serve at once.
-const OPEN_MAX: usize = 8;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const STOPPED: &str = "the router has stopped";
 
@@ -72,13 +69,6 @@ pub(crate) struct Delivery {
     pub address: String,
 }
 
-/// Counts a router's open taps.
-#[derive(Default)]
-pub(crate) struct Taps(Arc<AtomicUsize>);
-
-/// One of the [`OPEN_MAX`] places, until it is dropped.
-struct Place(Arc<AtomicUsize>);
-
 /// An open tap. It keeps nothing of the router alive, so a stuck reader cannot hold up a stop.
 pub(crate) struct Session {
     route: String,
@@ -102,20 +92,6 @@ impl TapRequest {
             )),
             Some(text) => MessageSelector::parse(text).map(Some),
         }
-    }
-}
-
-impl Taps {
-    fn take_place(&self) -> Option<Place> {
-        let take = |open| (open < OPEN_MAX).then_some(open + 1);
-        self.0.fetch_update(Relaxed, Relaxed, take).ok()?;
-        Some(Place(self.0.clone()))
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }
 

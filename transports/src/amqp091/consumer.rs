@@ -1,7 +1,5 @@
 //! The life of a receiver's connection.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -10,21 +8,20 @@ use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, OptionFuture};
 use lapin::protocol::AMQPClass;
 use lapin::protocol::basic::AMQPMethod;
-use lapin::types::ShortString;
 use shardbridge_core::ports::LinkSetup;
 use shardbridge_core::ports::bridging::Retirement;
-use shardbridge_core::ports::ledger::Ledger;
 use tokio::sync::Notify;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::acks::Unacknowledged;
 use super::bridging::BridgedQueues;
-use super::client::{Connection, Content, Event, Failure, Intake};
+use super::client::{Connection, Content, Event, Failure};
 use super::inspection::{self, inspect};
 use super::kinds::{self, Kind};
 use super::mapping::{Delivery, decode};
 use super::offsets::{self, Offsets};
 use super::options::ReceiverOptions;
+use super::receiver::Consumer;
 use super::subscriptions::{Demand, Refused, Subscriptions, position_of};
 use super::topology::SourceQueue;
 use super::wire::{CONSUME, DELIVER, Reader};
@@ -33,18 +30,6 @@ use crate::edge::{Down, Feed, Pacer, Source, lock};
 
 /// More acknowledgements than a broker that keeps to the prefetch count can be owed.
 const UNWRITTEN_BYTES_MAX: usize = 32 << 20;
-
-pub struct Consumer {
-    link: Blueprint<Arc<ReceiverOptions>>,
-    message_bytes_max: usize,
-    data_dir: PathBuf,
-    ledger: Option<Arc<dyn Ledger>>,
-    refused: Refused,
-    /// The types of its queues, as far as they are known. Finding one out puts an error in the broker's log.
-    kinds: Mutex<HashMap<ShortString, Kind>>,
-    /// Wakes the connection that reads, when it must start over for a queue of a type that it is not set up for.
-    has_new_kind: Notify,
-}
 
 impl Source for Consumer {
     async fn run(&self, feed: &Feed) -> Result<(), Down> {
@@ -164,34 +149,6 @@ impl Consumer {
             subscriptions.add(queue, true, trouble);
         }
         Ok(connection)
-    }
-
-    async fn kind_of(
-        &self,
-        queue: &ShortString,
-        connection: &mut Connection,
-    ) -> Result<Kind, Failure> {
-        if let Some(&kind) = lock(&self.kinds).get(queue) {
-            return Ok(kind);
-        }
-        let kind = kinds::find(queue, connection).await?;
-        lock(&self.kinds).insert(queue.clone(), kind);
-        Ok(kind)
-    }
-
-    /// For a queue that has appeared since the connection began.
-    pub(super) async fn check_kind(
-        &self,
-        queue: &ShortString,
-        connection: &mut Connection,
-    ) -> Result<(), Failure> {
-        if self.link.options.bridged.is_none() && !lock(&self.kinds).contains_key(queue) {
-            let kind = self.kind_of(queue, connection).await?;
-            if kind == Kind::Stream || (kind == Kind::Quorum && self.is_exclusive()) {
-                self.has_new_kind.notify_one();
-            }
-        }
-        Ok(())
     }
 
     /// Passes on deliveries until the link closes.
@@ -340,48 +297,6 @@ impl Consumer {
         bridged_queue.last_tag = delivery.tag;
         delivery.fault = delivery.fault.or_else(|| bridged_queue.fault());
         Some(delivery)
-    }
-
-    /// Opens a connection for reading so many queues. `purpose` ends its name.
-    pub(super) async fn connect(
-        &self,
-        purpose: &str,
-        queue_count: usize,
-    ) -> Result<Connection, Failure> {
-        // A consumer that starts after a pause adds its window to what the last one left.
-        let window = 2 * u64::from(self.link.options.prefetch_count) * queue_count as u64;
-        let intake = Intake {
-            message_bytes_max: self.message_bytes_max,
-            overflow_bytes_max: window.saturating_mul(self.message_bytes_max as u64),
-            scratch_directory: &self.data_dir,
-        };
-        let name = format!("{}{purpose}", self.link.name);
-        Connection::open(&self.link.broker, &name, intake).await
-    }
-
-    /// The cause, if the broker refused something about a queue. The channel is open again after that.
-    pub(super) async fn trouble_of(
-        &self,
-        outcome: Result<(), Failure>,
-        connection: &mut Connection,
-    ) -> Result<Option<String>, Failure> {
-        let Err(failure @ Failure::Channel(_)) = outcome else {
-            return outcome.map(|()| None);
-        };
-        connection.open_channel().await?;
-        Ok(Some(self.describe(&failure)))
-    }
-
-    pub(super) fn describe(&self, failure: &Failure) -> String {
-        failure.describe(&self.link.broker)
-    }
-
-    pub(super) fn name(&self) -> &str {
-        &self.link.name
-    }
-
-    pub(super) fn is_exclusive(&self) -> bool {
-        self.link.options.exclusive
     }
 }
 

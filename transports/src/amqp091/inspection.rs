@@ -3,25 +3,11 @@
 use std::time::Duration;
 
 use super::client::{Connection, Failure};
-use super::consumer::Consumer;
-use super::subscriptions::consume;
-use super::topology::SourceQueue;
+use super::receiver::Consumer;
+use super::subscriptions::{Check, Finding, consume};
 
 /// The time between two inspections.
 pub const INTERVAL: Duration = Duration::from_secs(1);
-
-pub struct Check {
-    pub position: usize,
-    pub queue: SourceQueue,
-    pub was_in_trouble: bool,
-    /// Whether the broker has refused a consumer, so that only another can tell.
-    pub needs_trial: bool,
-}
-
-pub struct Finding {
-    pub position: usize,
-    pub trouble: Option<String>,
-}
 
 /// Runs the checks, on the connection of the last inspection if there is one, and gives that back.
 pub async fn inspect(

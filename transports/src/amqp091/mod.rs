@@ -12,6 +12,7 @@
 mod account;
 mod acks;
 mod bridging;
+mod broker;
 mod client;
 mod confirms;
 mod consumer;
@@ -21,7 +22,9 @@ mod mapping;
 mod offsets;
 mod options;
 mod places;
+mod private_queue;
 mod publisher;
+mod receiver;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
@@ -38,9 +41,10 @@ use shardbridge_core::ports::{
 };
 
 use crate::edge::{self, unix_ms};
-use consumer::Consumer;
-use options::{Broker, ReceiverOptions, SenderOptions};
+use broker::Broker;
+use options::{ReceiverOptions, SenderOptions};
 use publisher::Publisher;
+use receiver::Consumer;
 
 /// What one connection may have unconfirmed.
 const SEND_WINDOW: Room = Room {

@@ -4,7 +4,8 @@
 use shardbridge_core::ports::Session;
 use shardbridge_core::ports::places::{Inflow, Pattern, Reads, Site, Writes};
 
-use super::options::{Broker, ReceiverOptions, SenderOptions};
+use super::broker::Broker;
+use super::options::{ReceiverOptions, SenderOptions};
 use super::topology::{Binding, ExchangeKind};
 use crate::common::site;
 

@@ -11,7 +11,6 @@ use lapin::protocol::basic::{AMQPMethod, Cancel, Consume};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use super::client::{Connection, Failure};
-use super::inspection::{Check, Finding};
 use super::offsets::{OFFSET_HEADER, Offsets};
 use super::topology::SourceQueue;
 use crate::edge::lock;
@@ -259,4 +258,17 @@ pub fn position_of(consumer_tag: &[u8]) -> Option<usize> {
     let numbers = consumer_tag.strip_prefix(TAG_PREFIX.as_bytes())?;
     let digits = numbers.split(|byte| *byte == b'-').next()?;
     std::str::from_utf8(digits).ok()?.parse().ok()
+}
+
+pub struct Check {
+    pub position: usize,
+    pub queue: SourceQueue,
+    pub was_in_trouble: bool,
+    /// Whether the broker has refused a consumer, so that only another can tell.
+    pub needs_trial: bool,
+}
+
+pub struct Finding {
+    pub position: usize,
+    pub trouble: Option<String>,
 }

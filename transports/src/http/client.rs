@@ -22,7 +22,7 @@ use tower_service::Service;
 
 use crate::edge::lock;
 use crate::net::dial::{self, Rota};
-use crate::net::tls;
+use crate::net::{certificate, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Below the minute after which common load balancers forget a connection.
@@ -161,7 +161,7 @@ pub(crate) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Durati
 }
 
 fn trusting_nobody() -> ClientConfig {
-    ClientConfig::builder_with_provider(tls::provider())
+    ClientConfig::builder_with_provider(certificate::provider())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_root_certificates(RootCertStore::empty())

@@ -4,6 +4,7 @@
 pub(crate) mod client;
 mod receiver;
 mod sender;
+mod sending;
 mod server;
 mod sse;
 mod webhook;

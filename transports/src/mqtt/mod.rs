@@ -15,6 +15,7 @@ mod drops;
 mod filter_tree;
 mod filters;
 mod flights;
+mod greeting;
 mod inbound;
 mod leftovers;
 mod link;

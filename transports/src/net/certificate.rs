@@ -6,13 +6,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustls::SignatureScheme;
 use rustls::client::ResolvesClientCert;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use x509_parser::prelude::{FromDer, X509Certificate};
-
-use super::tls::provider;
 
 /// Where PEM text comes from.
 pub struct Pem {
@@ -171,4 +170,13 @@ impl ResolvesServerCert for Renewed<CertifiedKey> {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.current())
     }
+}
+
+/// The cryptography of every TLS connection.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds without cmake"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }

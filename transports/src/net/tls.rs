@@ -4,12 +4,11 @@ use std::error::Error;
 use std::sync::Arc;
 
 use rustls::client::Resumption;
-use rustls::crypto::CryptoProvider;
 use rustls::{CertificateError, ClientConfig};
 pub use shardbridge_core::syntax::TLS_KEYS as KEYS;
 use shardbridge_core::syntax::{Section, Setting};
 
-use super::certificate::{self, Origin, Pem, Renewed};
+use super::certificate::{self, Origin, Pem, Renewed, provider};
 use super::trust::{Authorities, Verifier};
 
 /// Whether the section asks for TLS, so that a plain URL beside it is a mistake.
@@ -89,15 +88,6 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
         _ => return error.to_string(),
     };
     format!("{error}: {meaning}")
-}
-
-/// The cryptography of every TLS connection.
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds without cmake"
-)]
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }
 
 fn verifier(tls: &Section<'_>, own: Option<Setting<'_>>) -> Option<Verifier> {

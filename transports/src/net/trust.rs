@@ -14,8 +14,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificate};
 
-use super::certificate::{Fault, Reading, Renewed};
-use super::tls::provider;
+use super::certificate::{Fault, Reading, Renewed, provider};
 
 const INTERMEDIATES_MAX: usize = 8;
 

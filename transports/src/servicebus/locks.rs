@@ -12,8 +12,8 @@ use fe2o3_amqp::types::primitives::Value;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use super::errors::classify;
 use super::node::{Answer, Node, Request};
-use super::profile::classify;
 use crate::amqp10::connection::Connection;
 use crate::amqp10::failure::{Class, Failure};
 use crate::edge::{lock, unix_ms};

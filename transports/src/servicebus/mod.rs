@@ -6,10 +6,10 @@
 
 mod claims;
 mod entity;
+mod errors;
 mod locks;
 mod node;
 mod options;
-mod places;
 mod profile;
 #[cfg(test)]
 mod tests;
@@ -60,7 +60,7 @@ fn plan_receiver(endpoint: &Endpoint<'_>) -> LinkPlan {
         name: name.clone(),
         receivers: vec![ReceiverPlan {
             id: endpoint.id.clone(),
-            reads: Some(Arc::new(places::reads(&options))),
+            reads: Some(Arc::new(options::places::reads(&options))),
             ..ReceiverPlan::default()
         }],
         senders: Vec::new(),

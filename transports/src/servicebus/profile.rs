@@ -1,12 +1,12 @@
 //! Where Service Bus differs from a plain AMQP 1.0 broker.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 use tokio::task::unconstrained;
 
 use super::claims::Claims;
+use super::errors::{classify, is_about_expiry};
 use super::locks::Locks;
 use super::options::Namespace;
 use crate::amqp10::connection::{Connection, Payload};
@@ -80,24 +80,6 @@ impl Profile for Bus {
             _ => return None,
         })
     }
-}
-
-/// The waits are those of Microsoft's Python library.
-pub fn classify(condition: &Condition) -> Class {
-    let after = |seconds| Class::Passing(Some(Duration::from_secs(seconds)));
-    match condition.name.as_str() {
-        "com.microsoft:server-busy" | "com.microsoft:container-close" => after(4),
-        "com.microsoft:timeout" | "amqp:internal-error" => after(2),
-        // The next attachment brings a new token.
-        "amqp:unauthorized-access" if is_about_expiry(condition) => Class::Passing(None),
-        "com.microsoft:entity-disabled" | "com.microsoft:auth-failed" => Class::Address,
-        _ => condition.class(),
-    }
-}
-
-fn is_about_expiry(condition: &Condition) -> bool {
-    let words = condition.description.to_lowercase();
-    words.contains("expiredtoken") || words.contains("token is expired")
 }
 
 /// The service's own refusal could pass for an exceeded quota, which would hold up the messages behind.

@@ -9,7 +9,6 @@ mod failure;
 mod limits;
 mod mapping;
 mod options;
-mod places;
 mod receiver;
 mod sender;
 #[cfg(test)]
@@ -50,7 +49,7 @@ impl Transport for Sqs {
                 name: options.name.clone(),
                 receivers: vec![ReceiverPlan {
                     id: endpoint.id.clone(),
-                    reads: Some(Arc::new(places::reads(&options))),
+                    reads: Some(Arc::new(options::places::reads(&options))),
                     ..ReceiverPlan::default()
                 }],
                 senders: Vec::new(),

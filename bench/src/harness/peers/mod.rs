@@ -11,10 +11,9 @@ use anyhow::{Result, ensure};
 use shardbridge_servers::mqtt::Mosquitto;
 
 pub use self::node_red::find as find_node_red;
-use super::config;
 use super::generator::{Address, Expectation};
 use super::stub::Ports;
-use super::subject::{RouterOptions, Subject};
+use super::subject::{RouterOptions, Subject, config};
 use super::workload::{Routing, TWO_JSON_CONDITIONS};
 
 /// Something to measure.

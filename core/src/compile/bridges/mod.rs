@@ -13,18 +13,18 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-pub(super) use self::side::side_of;
 use self::side::{Ends, SideEntry};
+use super::catalog::side_of;
 use super::endpoints::Declared;
 use super::links::Links;
 use super::policy;
-use crate::routing::{POLICY_KEYS, Binding, Chain, Route, RouteContext, SourceBridges};
 use crate::bridges::{Bridge, BridgesFile, Destination, Kind};
 use crate::message::Limits;
 use crate::plan::BridgesPlan;
 use crate::ports::settings::Settings;
 use crate::routing::extension::Extensions;
 use crate::routing::matching::Matcher;
+use crate::routing::{Binding, Chain, POLICY_KEYS, Route, RouteContext, SourceBridges};
 use crate::syntax::{Key, Node, Position, Report, Section, Severity, Shape};
 
 pub(super) const KEYS: &[Key] = &[

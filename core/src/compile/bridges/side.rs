@@ -258,16 +258,6 @@ impl<'a> SideEntry<'a> {
     }
 }
 
-/// `bridges.topics` or `bridges.queues`, if `id` is of the kind that their endpoints and routes get.
-pub fn side_of(id: &str) -> Option<String> {
-    let rest = id.strip_prefix("bridges:")?;
-    let fits = |kind: &Kind| {
-        (rest.strip_prefix(kind.name())).is_some_and(|rest| rest == "s" || rest.starts_with(':'))
-    };
-    let kind = Kind::ALL.into_iter().find(fits)?;
-    Some(format!("bridges.{}s", kind.name()))
-}
-
 /// `bridges:queue:NAME`, or a hash in place of a name that no id can hold.
 fn dedicated_id(source: &Destination) -> String {
     let name = source.name();

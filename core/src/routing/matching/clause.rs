@@ -88,3 +88,21 @@ impl Clause {
         }
     }
 }
+
+impl Selection {
+    /// A clause for each condition that is ANDed at the top, so that equalities can be looked up
+    /// and rules can share the rest.
+    pub fn split(&self) -> Option<Vec<Clause>> {
+        let conjuncts = Selector::parse(&self.text, self.coerce_text)
+            .ok()?
+            .into_conjuncts();
+        let clause = |conjunct: Selector| {
+            let equality = conjunct.necessary_equalities().pop();
+            match equality.and_then(|(identifier, literals)| self.cover(&identifier, &literals)) {
+                Some(cover) => Clause::Equality(cover),
+                None => Clause::Conjunct(conjunct),
+            }
+        };
+        Some(conjuncts.into_iter().map(clause).collect())
+    }
+}

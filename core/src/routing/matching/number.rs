@@ -83,6 +83,9 @@ fn compare_mixed(integer: i128, float: f64) -> Option<Ordering> {
     })
 }
 
+/// Below this, no two integers are promoted to the same double.
+pub(super) const DOUBLE_EXACT_END: f64 = (1u64 << 53) as f64;
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,8 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::number::Number;
-use super::selection::jms_scalar;
+use super::number::{DOUBLE_EXACT_END, Number};
 use super::selector::Identifier;
 use super::{Digits, Field, text_of};
 use crate::message::json::Document;
@@ -148,4 +147,24 @@ impl Cover {
             })
         })
     }
+}
+
+/// `value` as a selector compares it with a number or a boolean. A float that only one integer is
+/// promoted to becomes that integer.
+#[inline]
+pub(super) fn jms_scalar(value: Value<'_>, coerce_text: bool) -> Option<Value<'static>> {
+    let number = match value {
+        Value::Bool(flag) => return Some(flag.into()),
+        Value::Int(_) | Value::Float(_) => Number::of(value)?,
+        Value::Text(text) if coerce_text => match Number::parse(text) {
+            Some(number) => number,
+            None if text.eq_ignore_ascii_case(b"true") => return Some(true.into()),
+            None => return text.eq_ignore_ascii_case(b"false").then_some(false.into()),
+        },
+        _ => return None,
+    };
+    Some(match number {
+        Number::Float(float) if float.abs() < DOUBLE_EXACT_END => number.canonical().value(),
+        _ => number.value(),
+    })
 }

@@ -1,8 +1,7 @@
 //! A rule's `selector`, as one of its tests.
 
 use super::check::shown_bare;
-use super::clause::Clause;
-use super::number::Number;
+use super::number::DOUBLE_EXACT_END;
 use super::probe::{Cover, Form, LookupKey, Origin, Probe};
 use super::selector::{Identifier, Literal, Selector, Truth};
 use super::{Check, Matcher};
@@ -10,15 +9,12 @@ use crate::message::{Envelope, Value};
 use crate::ports::ReceiverPlan;
 use crate::syntax::Section;
 
-/// Below this, no two integers are promoted to the same double.
-const DOUBLE_EXACT_END: f64 = (1u64 << 53) as f64;
-
 pub(super) struct Selection {
-    selector: Selector,
-    coerce_text: bool,
-    text: Box<str>,
+    pub(super) selector: Selector,
+    pub(super) coerce_text: bool,
+    pub(super) text: Box<str>,
     /// With its variables unexpanded.
-    written: String,
+    pub(super) written: String,
 }
 
 impl Selection {
@@ -68,23 +64,7 @@ impl Selection {
         self.selector.identity()
     }
 
-    /// A clause for each condition that is ANDed at the top, so that equalities can be looked up
-    /// and rules can share the rest.
-    pub fn split(&self) -> Option<Vec<Clause>> {
-        let conjuncts = Selector::parse(&self.text, self.coerce_text)
-            .ok()?
-            .into_conjuncts();
-        let clause = |conjunct: Selector| {
-            let equality = conjunct.necessary_equalities().pop();
-            match equality.and_then(|(identifier, literals)| self.cover(&identifier, &literals)) {
-                Some(cover) => Clause::Equality(cover),
-                None => Clause::Conjunct(conjunct),
-            }
-        };
-        Some(conjuncts.into_iter().map(clause).collect())
-    }
-
-    fn cover(&self, identifier: &Identifier, literals: &[Literal]) -> Option<Cover> {
+    pub(super) fn cover(&self, identifier: &Identifier, literals: &[Literal]) -> Option<Cover> {
         let scalar = Form::JmsScalar {
             coerce_text: self.coerce_text,
         };
@@ -111,24 +91,4 @@ impl Selection {
         }
         Some(Cover::new(keys))
     }
-}
-
-/// `value` as a selector compares it with a number or a boolean. A float that only one integer is
-/// promoted to becomes that integer.
-#[inline]
-pub(super) fn jms_scalar(value: Value<'_>, coerce_text: bool) -> Option<Value<'static>> {
-    let number = match value {
-        Value::Bool(flag) => return Some(flag.into()),
-        Value::Int(_) | Value::Float(_) => Number::of(value)?,
-        Value::Text(text) if coerce_text => match Number::parse(text) {
-            Some(number) => number,
-            None if text.eq_ignore_ascii_case(b"true") => return Some(true.into()),
-            None => return text.eq_ignore_ascii_case(b"false").then_some(false.into()),
-        },
-        _ => return None,
-    };
-    Some(match number {
-        Number::Float(float) if float.abs() < DOUBLE_EXACT_END => number.canonical().value(),
-        _ => number.value(),
-    })
 }

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
+use shardbridge_core::compile;
 use shardbridge_core::message::Envelope;
 use shardbridge_core::plan::Plan;
 use shardbridge_core::ports::{Io, Outcome, Receipt, ScratchFile, SocketId};
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_core::time::{Moment, Now};
-use shardbridge_core::compile;
 
 use super::wire::{Scripted, Wire};
 use crate::engine::assembly::{Assembly, Kit, Remote, assemble};

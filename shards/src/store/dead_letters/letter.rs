@@ -5,7 +5,7 @@ use std::fmt;
 use shardbridge_core::message::{Envelope, Reason};
 use shardbridge_core::ports::ScratchRange;
 
-use super::EntryId;
+use crate::store::entry_id::EntryId;
 
 /// How far a message got, and so where a redrive resumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

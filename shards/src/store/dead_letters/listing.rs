@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use shardbridge_core::message::{Reason, ReasonCode};
 
 use super::tables::{self, Scanned};
-use super::{DeadLetter, DeadLetters, Entry, EntryId};
+use super::{DeadLetter, DeadLetters, Entry};
+use crate::store::entry_id::EntryId;
 use crate::store::{StoreError, lock};
 
 /// Selects entries. Every condition that is set must hold.

@@ -2,7 +2,6 @@
 //!
 //! A file's lock is taken before the ledger's, and never together with another file's.
 
-mod id;
 mod letter;
 mod listing;
 pub(super) mod row;
@@ -15,18 +14,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use shardbridge_core::ports::settings::Settings;
 
-use super::compaction::Load;
+use super::entry_id::FILES_MAX;
+pub use super::entry_id::{EntryId, InvalidEntryId};
 use super::error::Damage;
 use super::file::StoreFile;
+use super::file::compaction::Load;
 use super::{Disk, StoreError, disk, lock};
-use id::FILES_MAX;
-pub use id::{EntryId, InvalidEntryId};
 pub use letter::{DeadLetter, Entry, FailedIn};
 pub use listing::Filter;
 use listing::Listing;
 use row::{PIECE_BYTES, Row};
+pub use tables::Totals;
 use tally::Tally;
-pub use tally::Totals;
 
 /// A removal may copy a page of this size, so on a full disk a commit has only a few.
 const REMOVAL_BYTES: u64 = 128 << 10;

@@ -5,7 +5,8 @@
 use bytes::Bytes;
 use shardbridge_core::message::{Reason, ReasonCode};
 
-use super::{DeadLetter, Entry, EntryId, FailedIn};
+use super::{DeadLetter, Entry, FailedIn};
+use crate::store::entry_id::EntryId;
 use crate::store::error::{Damage, StoreError};
 use crate::store::frame::{self, Kind};
 use crate::store::record;

@@ -6,8 +6,9 @@ use redb::{
     ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction,
 };
 
+use super::Entry;
 use super::row::{self, Row};
-use super::{Entry, EntryId, Totals};
+use crate::store::entry_id::EntryId;
 use crate::store::error::Damage;
 use crate::store::file::{Failure, META, table};
 
@@ -145,4 +146,13 @@ fn summarize(
         totals: Totals { entries, bytes },
         last_id: EntryId(last_id),
     })
+}
+
+/// The size of the dead-letter queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// The number of entries.
+    pub entries: u64,
+    /// Their stored size, which the quota counts.
+    pub bytes: u64,
 }

@@ -2,19 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::EntryId;
 use super::row::Row;
-use super::tables::Summary;
+use super::tables::{Summary, Totals};
 use crate::store::StoreError;
-
-/// The size of the dead-letter queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
-    /// The number of entries.
-    pub entries: u64,
-    /// Their stored size, which the quota counts.
-    pub bytes: u64,
-}
+use crate::store::entry_id::EntryId;
 
 #[derive(Clone, Copy, Default)]
 struct FileTotals {

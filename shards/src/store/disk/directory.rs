@@ -1,8 +1,8 @@
 //! A real directory, private to the user and locked against other processes.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use redb::StorageBackend;
 use redb::backends::FileBackend;
 use rustix::fs::Access;
 
+use super::reserve::private_file;
 use super::{Disk, Reserve};
 use crate::store::StoreError;
 
@@ -97,12 +98,6 @@ impl Disk for Directory {
     fn reserve(&self) -> Option<&Reserve> {
         Some(&self.reserve)
     }
-}
-
-pub(super) fn private_file() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).mode(0o600);
-    options
 }
 
 /// Creates `path` and its parents so that they survive power loss.

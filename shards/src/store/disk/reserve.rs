@@ -4,17 +4,15 @@
 //! reserve on the file system is whole. Any other write that finds the disk full takes what it
 //! needs from them, and they are filled again before the next message is admitted.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use redb::BackendError;
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
-
-use super::directory::private_file;
 
 /// A reserve is a 32nd of its file system, within these bounds.
 const BYTES_MIN: u64 = 256 << 10;
@@ -250,4 +248,10 @@ fn holdings() -> RwLockReadGuard<'static, Vec<Holding>> {
 
 fn change_holdings() -> RwLockWriteGuard<'static, Vec<Holding>> {
     HOLDINGS.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(super) fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
 }

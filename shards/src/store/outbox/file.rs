@@ -6,35 +6,15 @@ use std::sync::Arc;
 use redb::WriteTransaction;
 
 use super::reading::{self, Backlog, Page};
-use super::tables::{Summary, Tables, page_bytes};
+use super::tables::{Done, Summary, Tables, page_bytes};
 use super::{FileId, Segment};
-use crate::store::compaction::Load;
+use crate::store::file::compaction::Load;
 use crate::store::file::{Failure, StoreFile};
 use crate::store::frame::BODY_BYTES_MAX;
 use crate::store::{Disk, StoreError};
 
 /// What one `tidy` reads for rewrites, beyond as much as was written since the last.
 const REWRITE_BYTES: u64 = 32 << 20;
-
-/// Deliveries that need no more keeping. Saying so twice does no harm.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Done {
-    /// Whose they are.
-    pub binding: Arc<str>,
-    /// The segment that has them.
-    pub segment: u64,
-    /// Which of them.
-    pub records: Records,
-}
-
-/// A choice among one binding's deliveries in one segment.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Records {
-    /// Every one.
-    All,
-    /// Those with these values of [`Stored::record`](super::Stored::record).
-    Some(Vec<u32>),
-}
 
 /// The outbox of one shard in one generation. Every call blocks.
 pub struct OutboxFile {

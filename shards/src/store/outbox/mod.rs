@@ -23,10 +23,11 @@ use shardbridge_core::ports::settings::Settings;
 
 use super::{Disk, StoreError, disk};
 pub use builder::{Destination, SegmentBuilder, delivery_bytes};
-pub use file::{Done, OutboxFile, Records};
+pub use file::OutboxFile;
 pub use part::{Part, Stamp, Stored};
 pub use reading::{Backlog, Damaged, Page};
 pub use segment::Segment;
+pub use tables::{Done, Records};
 
 /// Which file of the outboxes. Older generations sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

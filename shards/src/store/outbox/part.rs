@@ -165,3 +165,11 @@ impl Iterator for Part {
         (self.remaining, Some(self.remaining))
     }
 }
+
+impl Segment {
+    /// The part of each binding, with one of the targets that named the binding.
+    pub fn parts(&self) -> impl Iterator<Item = (u32, Part)> {
+        let part = |section: &Section| (section.target, Part::new(self, section, Vec::new()));
+        self.sections.iter().map(part)
+    }
+}

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{FileId, Part};
+use super::FileId;
 use crate::store::error::Damage;
 use crate::store::frame::{self, HEADER_BYTES, Kind};
 use crate::store::wire::{Reader, put_bytes, put_varint};
@@ -91,12 +91,6 @@ impl Segment {
     /// What it takes in memory and, before rounding, on disk.
     pub fn size_bytes(&self) -> usize {
         self.frame.len()
-    }
-
-    /// The part of each binding, with one of the targets that named the binding.
-    pub fn parts(&self) -> impl Iterator<Item = (u32, Part)> {
-        let part = |section: &Section| (section.target, Part::new(self, section, Vec::new()));
-        self.sections.iter().map(part)
     }
 
     /// The segment whose frame starts `bytes`. Its messages are left to [`Part::verify`].

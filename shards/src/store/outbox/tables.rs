@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use redb::{ReadableTable, ReadableTableMetadata, Table, TableDefinition, WriteTransaction};
 
+use super::Segment;
 use super::rows::{MISPLACED, Pending, Share};
-use super::{Done, Records, Segment};
 use crate::store::error::Damage;
 use crate::store::file::{Failure, META};
 
@@ -297,4 +298,24 @@ pub(super) fn page_bytes(value: &[u8]) -> u64 {
         small @ ..2048 => small,
         large => large.next_power_of_two(),
     }
+}
+
+/// Deliveries that need no more keeping. Saying so twice does no harm.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Done {
+    /// Whose they are.
+    pub binding: Arc<str>,
+    /// The segment that has them.
+    pub segment: u64,
+    /// Which of them.
+    pub records: Records,
+}
+
+/// A choice among one binding's deliveries in one segment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Records {
+    /// Every one.
+    All,
+    /// Those with these values of [`Stored::record`](super::Stored::record).
+    Some(Vec<u32>),
 }

@@ -9,7 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::wire::{Stream, provider, read_body};
-use super::{Events, Request, Response};
+use super::{Request, Response};
 use crate::wait::DEADLINE;
 use crate::{Authority, wait_for};
 
@@ -61,18 +61,7 @@ impl Client {
         self.try_connect()?.send(request)
     }
 
-    /// Opens an SSE stream, as soon as the server has one to give.
-    #[track_caller]
-    pub fn events(&self, request: &Request) -> Events {
-        wait_for(&format!("a stream at {}", request.target), || {
-            let mut connection = self.try_connect().ok()?;
-            connection.write(&request.to_bytes()).ok()?;
-            let head = Response::read_head(&mut connection.0).ok()?;
-            (head.status == 200).then(|| Events::new(head, connection))
-        })
-    }
-
-    fn try_connect(&self) -> io::Result<Connection> {
+    pub(super) fn try_connect(&self) -> io::Result<Connection> {
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(DEADLINE))?;

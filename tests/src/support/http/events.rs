@@ -6,8 +6,9 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::wire::read_chunk;
-use super::{Connection, Response};
+use super::{Client, Connection, Request, Response};
 use crate::wait::DEADLINE;
+use crate::wait_for;
 
 /// An open stream. It reads only when asked, so one that is left alone is a stuck client.
 pub struct Events {
@@ -31,7 +32,7 @@ impl Event {
 }
 
 impl Events {
-    pub(super) fn new(head: Response, connection: Connection) -> Self {
+    fn new(head: Response, connection: Connection) -> Self {
         Self {
             head,
             connection,
@@ -90,5 +91,18 @@ impl Iterator for Events {
                 .0
                 .push((name.into(), value.strip_prefix(' ').unwrap_or(value).into()));
         }
+    }
+}
+
+impl Client {
+    /// Opens an SSE stream, as soon as the server has one to give.
+    #[track_caller]
+    pub fn events(&self, request: &Request) -> Events {
+        wait_for(&format!("a stream at {}", request.target), || {
+            let mut connection = self.try_connect().ok()?;
+            connection.write(&request.to_bytes()).ok()?;
+            let head = Response::read_head(&mut connection.0).ok()?;
+            (head.status == 200).then(|| Events::new(head, connection))
+        })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 
 use super::{Message, wire};
+use crate::rabbitmq::unique_name;
 use crate::wait::poll;
 use crate::wait_until;
 
@@ -90,7 +91,7 @@ impl Queue {
     /// SNS's `Publish`, form-encoded.
     #[track_caller]
     pub fn publish_through_sns(&self, parameters: &str) {
-        let (region, topic_name) = (&self.region, super::Moto::unique_name());
+        let (region, topic_name) = (&self.region, unique_name("topic"));
         let topic = format!("TopicArn=arn:aws:sns:{region}:123456789012:{topic_name}");
         let queue = format!("arn:aws:sqs:{region}:123456789012:{}", self.name);
         let headers = wire::authorization(region, "sns")

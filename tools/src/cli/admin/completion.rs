@@ -9,7 +9,7 @@ use rustyline::validate::Validator;
 use rustyline::{Context, Helper};
 use shardbridge_core::bridges::{Bridge, Kind};
 
-use crate::control::bridges::Bridges;
+use crate::control::bridge_editor::Bridges;
 
 pub(super) struct Completion<'a>(pub Bridges<'a>);
 

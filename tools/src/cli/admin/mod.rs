@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use crate::base::config_file;
-use crate::control::bridges::Bridges;
+use crate::control::bridge_editor::Bridges;
 use session::Session;
 
 const QUESTION: &str = "Are you sure (yes,no)? ";

@@ -8,7 +8,8 @@ use shardbridge_core::bridges::Command;
 use super::layouts;
 use crate::base::failure::Output;
 use crate::base::{logging, text};
-use crate::control::bridges::{Bridges, Edit};
+use crate::control::bridge_editor::Bridges;
+use crate::control::bridges::Edit;
 
 pub(super) struct Session<'a> {
     bridges: Bridges<'a>,

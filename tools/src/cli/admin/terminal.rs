@@ -10,7 +10,7 @@ use super::completion::Completion;
 use super::session::{Session, print, remark_on};
 use super::{DECLINED, QUESTION};
 use crate::base::{failure, text};
-use crate::control::bridges::Bridges;
+use crate::control::bridge_editor::Bridges;
 
 const HISTORY_FILE: &str = "admin_history";
 const HISTORY_ENTRIES_MAX: usize = 1000;

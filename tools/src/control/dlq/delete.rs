@@ -5,7 +5,7 @@ use shardbridge_shards::store::DeadLetters;
 
 use super::report::{Report, Reporter};
 use super::selection::{Faults, Found, Id, Selection, missing};
-use crate::control::request::Asker;
+use crate::control::asker::Asker;
 
 /// A commit ends at either bound, so that new dead letters never wait long for their file.
 const BATCH_ENTRIES_MAX: usize = 4096;

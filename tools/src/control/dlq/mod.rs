@@ -5,15 +5,12 @@
 //! none that arrived during a confirmation, and none that a redrive itself created.
 
 mod delete;
-mod flight;
 mod list;
 mod redrive;
 mod report;
 mod selection;
-mod sheet;
 
 pub(super) use delete::{count, delete};
-pub(super) use flight::{Claims, Flight};
 pub(crate) use list::{DlqEntry, DlqList, Form};
 pub(crate) use redrive::DlqRedrive;
 pub(crate) use report::{Report, Tally};

@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use shardbridge_shards::store::{DeadLetters, Entry, EntryId, FailedIn, StoreError};
 use shardbridge_shards::{LinkSnapshot, Redrive, Redriven};
 
-use super::flight::{Claim, Flight};
 use super::report::{Report, Reporter};
 use super::selection::{Faults, Found, Id, Selection};
 use crate::base::text;
-use crate::control::request::{Asker, Running};
+use crate::control::asker::Asker;
+use crate::control::flight::{Claim, Flight};
+use crate::control::running::Running;
 
 /// A batch ends at either bound.
 const BATCH_ENTRIES_MAX: usize = 1024;

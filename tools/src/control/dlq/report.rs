@@ -1,13 +1,12 @@
 //! The lines in which long work says how it goes.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
 use super::Id;
-use crate::control::request::Asker;
-
-pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+use crate::control::asker::Asker;
+use crate::control::flight::PROGRESS_INTERVAL;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -4,8 +4,7 @@
 //! compiles, `options` reads back. `taps` sets the queues up on a connection, and `sweeper` removes
 //! those whose source has no bridge left.
 
-mod options;
-mod private;
+mod queue;
 mod queues;
 mod sweeper;
 #[cfg(test)]
@@ -16,9 +15,8 @@ use shardbridge_core::bridges::{Destination, Kind};
 use shardbridge_core::ports::bridging::{Bridging, Reading, Side, Source};
 use shardbridge_core::syntax::{COMPILED_KEY, Key, Setting, Shape};
 
-use super::Amqp091;
 use super::wire::SHORT_STRING_BYTES_MAX;
-pub use options::{BridgedSources, read_target_queues};
+use super::{Amqp091, private_queue};
 pub use queues::BridgedQueues;
 
 #[rustfmt::skip]
@@ -61,7 +59,7 @@ impl Bridging for Amqp091 {
                     "source": destination.to_string(),
                     "key": binding_key(destination),
                     "own_queue": is_one_queue.then(|| destination.name()),
-                    "private_queue": is_copied.then(|| private::name(side.router_id, destination)),
+                    "private_queue": is_copied.then(|| private_queue::name(side.router_id, destination)),
                     "is_retiring": source.is_retiring,
                 })
             })

@@ -3,44 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 
 use lapin::types::ShortString;
-use shardbridge_core::message::{Reason, ReasonCode};
-use shardbridge_core::ports::Fault;
 use shardbridge_core::ports::ledger::Ledger;
 
-use super::options::BridgedSources;
-use super::private::{self, PrivateQueue};
+use super::queue::BridgedQueue;
 use super::sweeper::{Drain, Sweep, Sweeper};
 use crate::amqp091::account::OpenAccount;
 use crate::amqp091::client::{Connection, Failure};
+use crate::amqp091::options::bridged::BridgedSources;
+use crate::amqp091::private_queue::{self, PrivateQueue};
 use crate::amqp091::topology::{Binding, Queue, SourceQueue, tolerate};
 use crate::edge::Feed;
-
-pub struct BridgedQueue {
-    pub queue: SourceQueue,
-    /// As `topic:NAME`.
-    pub source: String,
-    /// Whether a bridge, live or retiring, takes its messages.
-    pub(super) has_rule: bool,
-    /// The tag of its last delivery.
-    pub last_tag: u64,
-}
-
-impl BridgedQueue {
-    /// Why its messages go to the dead-letter queue, if they do.
-    #[inline]
-    pub fn fault(&self) -> Option<Fault> {
-        (!self.has_rule).then(|| {
-            let detail = format!(
-                "the last bridge of {} was deleted before it had copied this message",
-                self.source
-            );
-            Fault {
-                reason: Reason::new(ReasonCode::Unmatched, detail),
-                payload: None,
-            }
-        })
-    }
-}
 
 /// Call [`recall`](Self::recall), [`set_up`](Self::set_up), and then let the `sweeper` work.
 pub struct BridgedQueues<'a> {
@@ -130,7 +102,7 @@ impl<'a> BridgedQueues<'a> {
         let mut consumed = Vec::new();
         for (queue, bindings) in queues {
             let entries: Vec<_> = bindings.iter().map(PrivateQueue::entry).collect();
-            let Some(counts) = private::look(&queue, connection).await? else {
+            let Some(counts) = private_queue::look(&queue, connection).await? else {
                 self.sweeper.forget(&entries);
                 continue;
             };

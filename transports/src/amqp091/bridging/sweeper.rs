@@ -11,11 +11,11 @@ use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::ports::ledger::Account;
 use tokio::time::{Instant, timeout};
 
-use super::private;
-use super::queues::BridgedQueue;
+use super::queue::BridgedQueue;
 use crate::amqp091::acks::Unacknowledged;
 use crate::amqp091::client::{Connection, Failure};
-use crate::amqp091::consumer::Consumer;
+use crate::amqp091::private_queue;
+use crate::amqp091::receiver::Consumer;
 use crate::amqp091::subscriptions::Subscriptions;
 
 const PAUSE_MIN: Duration = Duration::from_millis(20);
@@ -162,7 +162,7 @@ impl Drain {
         connection: &mut Connection,
     ) -> Result<(), Failure> {
         // Asked in any case, as it stands in for this connection's heartbeat.
-        let counts = private::look(&bridged_queue.queue.name, connection).await?;
+        let counts = private_queue::look(&bridged_queue.queue.name, connection).await?;
         if !is_settled {
             return Ok(());
         }
@@ -172,7 +172,7 @@ impl Drain {
             (Sweep::Consuming, Some((0, _))) => self.stage = Sweep::Stopped,
             (Sweep::Stopped, Some((0, 0))) => {
                 self.holds_up_retirement = false;
-                private::delete(&bridged_queue.queue.name, connection).await?;
+                private_queue::delete(&bridged_queue.queue.name, connection).await?;
                 self.stage = Sweep::Gone;
             }
             // A replica has left some behind.

@@ -6,7 +6,7 @@ use shardbridge_core::bridges::Destination;
 use shardbridge_core::compile::{BridgeInputs, Loaded, load_with_bridges};
 use shardbridge_core::routing::extension::Extensions;
 
-use super::private::{self, PrivateQueue};
+use crate::amqp091::private_queue::{self, PrivateQueue};
 
 fn load(sides: &str, file: &str) -> Loaded {
     let yaml = format!(
@@ -58,7 +58,7 @@ fn each_source_that_is_copied_has_one_private_queue_in_the_ledger() {
 fn long_names_give_private_queues_that_fit_and_differ() {
     let [first, second] = ["a", "b"].map(|end| {
         let source = Destination::parse(&format!("topic:{}{end}", "é".repeat(124)));
-        private::name("r", &source.unwrap())
+        private_queue::name("r", &source.unwrap())
     });
     assert!(first != second && first.len() <= 255, "{first}");
 }

@@ -1,6 +1,6 @@
 //! How a connection or its channel ends.
 
-use crate::amqp091::options::Broker;
+use crate::amqp091::broker::Broker;
 use crate::amqp091::wire::{MethodId, Reader};
 
 /// Reply codes.

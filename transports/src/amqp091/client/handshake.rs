@@ -5,7 +5,7 @@ use lapin::protocol::connection::{AMQPMethod, Open, StartOk, TuneOk};
 use lapin::types::{AMQPValue, FieldTable};
 
 use super::{Connection, Failure};
-use crate::amqp091::options::Broker;
+use crate::amqp091::broker::Broker;
 use crate::amqp091::wire::CHANNEL;
 
 const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x00\x09\x01";

@@ -16,7 +16,7 @@ use std::time::Duration;
 use lapin::protocol::{AMQPClass, basic, channel, connection, gen_class};
 use tokio::time::timeout;
 
-use super::options::Broker;
+use super::broker::Broker;
 use super::wire::{CHANNEL, METHOD, put_frame};
 pub use failure::{Failure, Refusal, code};
 pub use inbox::{Content, Event, Inbox};

@@ -11,7 +11,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::overflow::Overflow;
 use super::{Failure, Intake};
-use crate::amqp091::options::Broker;
+use crate::amqp091::broker::Broker;
 use crate::amqp091::wire::{HEARTBEAT, put_frame};
 use crate::net::stream::{self, Stream};
 

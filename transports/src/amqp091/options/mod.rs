@@ -1,6 +1,6 @@
 //! The transport's part of the config. Readers report problems and carry on.
 
-mod broker;
+pub mod bridged;
 mod keys;
 pub mod values;
 
@@ -10,13 +10,13 @@ use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{AddressStyle, Endpoint, Sender, Session, SessionMode};
 use shardbridge_core::syntax::{COMPILED_KEY, Section, Setting};
 
-use super::bridging::{BridgedSources, read_target_queues};
+use self::bridged::{BridgedSources, read_target_queues};
+use super::broker::read_name;
 use super::offsets::StreamOptions;
 use super::topology::{Binding, Exchange, ExchangeKind, Queue};
 use super::wire::SHORT_STRING_BYTES_MAX;
-pub use broker::Broker;
 pub use keys::KEYS;
-use values::{read_exchange_kind, read_flag, read_name, read_table, read_traits};
+use values::{read_exchange_kind, read_flag, read_table, read_traits};
 
 pub struct ReceiverOptions {
     /// What `topics` declares. A queue with several bindings is here several times.

@@ -1,20 +1,16 @@
 //! Names, flags and argument tables.
 
-use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::types::{AMQPValue, FieldTable};
 use shardbridge_core::message::Value;
 use shardbridge_core::syntax::{Content, Section, Setting};
 
+use crate::amqp091::broker::{read_name, short_string};
 use crate::amqp091::topology::{ExchangeKind, Traits};
 
 const NESTING_MAX: usize = 16;
 
 pub fn read_flag(section: &Section<'_>, key: &str) -> Option<bool> {
     section.get(key)?.flag()
-}
-
-pub fn read_name(section: &Section<'_>, key: &str) -> Option<ShortString> {
-    let setting = section.get(key)?;
-    short_string(&setting, setting.text()?, &format!("`{key}`"))
 }
 
 pub fn read_exchange_kind(section: &Section<'_>) -> Option<ExchangeKind> {
@@ -70,15 +66,4 @@ fn read_value(setting: &Setting<'_>, depth: usize) -> Option<AMQPValue> {
             AMQPValue::FieldArray(values.collect::<Vec<_>>().into())
         }
     })
-}
-
-fn short_string(setting: &Setting<'_>, text: &str, what: &str) -> Option<ShortString> {
-    let short = ShortString::try_new(text).ok();
-    if short.is_none() {
-        setting.error(format!(
-            "{what} has {} bytes, and AMQP 0-9-1 allows 255; shorten it",
-            text.len()
-        ));
-    }
-    short
 }

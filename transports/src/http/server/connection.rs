@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::socket::{Mounted, Site};
+use super::site::{Mounted, Site};
 use super::unread::Unread;
 use super::{Body, RequestBody, Wire, refusal};
 use crate::edge::lock;

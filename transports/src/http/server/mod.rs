@@ -6,6 +6,7 @@
 mod access;
 pub mod blocking;
 mod connection;
+mod site;
 mod socket;
 mod tls;
 mod unread;

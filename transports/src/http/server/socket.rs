@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::connection::{self, Admission};
+use super::site::{Mounted, Site};
 use super::{Handler, Listener};
 use crate::edge::{Down, lock};
 
@@ -22,8 +23,6 @@ const BACKLOG: i32 = 1024;
 /// Connections beyond the limit that are told so. Further ones wait in the backlog.
 const REFUSALS_MAX: usize = 64;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Endpoints mount one by one as their shards start, so a path is not unknown until this has passed.
-const MOUNTING: Duration = Duration::from_secs(1);
 
 static SOCKETS: Mutex<BTreeMap<SocketAddr, Weak<Socket>>> = Mutex::new(BTreeMap::new());
 static RESERVED: Mutex<BTreeMap<SocketAddr, std::net::TcpListener>> = Mutex::new(BTreeMap::new());
@@ -71,36 +70,6 @@ impl Drop for SocketHold {
         if self.0.holds.fetch_sub(1, Ordering::SeqCst) == 1 {
             paths.retain(|_, mounted| mounted.is_some());
         }
-    }
-}
-
-/// What the connections of one socket share.
-pub(super) struct Site {
-    pub listener: Listener,
-    /// A path that was unmounted stays, as `None`, so that its clients are told to come back.
-    paths: Mutex<BTreeMap<Vec<u8>, Option<Mounted>>>,
-    bound: Instant,
-}
-
-/// A handler. Its mount's [`close`](Mount::close) waits for every clone to be dropped.
-#[derive(Clone)]
-pub(super) struct Mounted {
-    pub handler: Arc<dyn Handler>,
-    _in_use: watch::Receiver<()>,
-}
-
-impl Site {
-    /// What serves `path`: `None` if it is unknown, and `Some(None)` if it was unmounted.
-    pub async fn find(&self, path: &[u8]) -> Option<Option<Mounted>> {
-        let look = || {
-            let paths = lock(&self.paths);
-            paths.get(path).or_else(|| paths.get(&b"*"[..])).cloned()
-        };
-        if let Some(found) = look() {
-            return Some(found);
-        }
-        tokio::time::sleep_until(self.bound + MOUNTING).await;
-        look()
     }
 }
 

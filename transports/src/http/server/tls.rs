@@ -7,8 +7,7 @@ use rustls::ServerConfig;
 use shardbridge_core::ports::settings::TlsFiles;
 use tokio_rustls::TlsAcceptor;
 
-use crate::net::certificate::{self, Origin, Pem};
-use crate::net::tls::provider;
+use crate::net::certificate::{self, Origin, Pem, provider};
 
 pub(super) fn acceptor(files: &TlsFiles) -> Result<TlsAcceptor, String> {
     let pem = |name: &str, path: &Path| Pem {

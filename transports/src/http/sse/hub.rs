@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::backlog::{Backlog, CHUNK_BYTES, Cursor};
 use super::options::Options;
 use crate::edge::{Parcel, Sends, lock};
-use crate::http::sender::write_json;
+use crate::http::sending::write_json;
 use crate::http::server::Wire;
 
 pub(super) struct Hub {

@@ -16,7 +16,7 @@ use shardbridge_core::ports::{Connector, Endpoint, Link, LinkPlan, LinkSetup, Ro
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::server::Listener;
-use super::{Paths, sender};
+use super::{Paths, sending};
 use crate::edge::{self, Down, Sends, Target};
 use hub::Hub;
 use options::Options;
@@ -37,7 +37,7 @@ pub(super) fn plan(endpoint: &Endpoint<'_>, settings: &Settings, paths: &mut Pat
         options: Options::read(endpoint, settings),
     };
     paths.claim(&sse.options.path, &sse.options.name, &endpoint.options);
-    sender::link_plan(endpoint, AnyAddress, sse)
+    sending::link_plan(endpoint, AnyAddress, sse)
 }
 
 struct AnyAddress;

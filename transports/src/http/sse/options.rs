@@ -5,7 +5,7 @@ use std::time::Duration;
 use shardbridge_core::ports::Endpoint;
 use shardbridge_core::ports::settings::{ApiKey, Settings};
 
-use crate::http::sender;
+use crate::http::sending;
 use crate::http::server::{read_api_key, read_path};
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl Options {
             loss.warn("messages are lost while no client is connected; remove `at_most_once_accept_loss` to make them wait");
         }
         Self {
-            name: sender::name(endpoint),
+            name: sending::name(endpoint),
             path: options
                 .get("path")
                 .as_ref()

@@ -4,6 +4,7 @@
 //! what the response means.
 
 mod answer;
+mod append;
 mod headers;
 mod lanes;
 mod options;
@@ -22,7 +23,7 @@ use hyper::body::Incoming;
 use shardbridge_core::ports::{Connector, Endpoint, Link, LinkPlan, LinkSetup, Outcome, Room};
 
 use super::client::{Client, Failure, retry_after};
-use super::sender;
+use super::sending;
 use crate::edge::{self, Down, DownKind, Parcel, Sends, Target};
 use lanes::Lanes;
 use options::Options;
@@ -40,8 +41,8 @@ const DISCARD_TIMEOUT: Duration = Duration::from_millis(250);
 /// The link of a sender with `mode: webhook`.
 pub(super) fn plan(endpoint: &Endpoint<'_>) -> LinkPlan {
     let options = Arc::new(Options::read(&endpoint.options));
-    let name = sender::name(endpoint);
-    sender::link_plan(endpoint, options.append, Webhook { name, options })
+    let name = sending::name(endpoint);
+    sending::link_plan(endpoint, options.append, Webhook { name, options })
 }
 
 #[derive(Clone)]

@@ -12,8 +12,8 @@ use shardbridge_core::ports::settings::ApiKey;
 use shardbridge_core::syntax::{Section, Setting};
 use url::Url;
 
+use super::append::Append;
 use super::headers::is_framing;
-use super::request::Append;
 use crate::net::tls;
 
 #[derive(Default)]

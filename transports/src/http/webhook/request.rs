@@ -7,10 +7,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use shardbridge_core::message::{Envelope, Reason, ReasonCode};
 use shardbridge_core::ports::Sender;
 
+use super::append::Append;
 use super::headers;
 use super::options::Options;
 use crate::edge::Parcel;
-use crate::http::sender::write_json;
+use crate::http::sending::write_json;
 
 /// All but RFC 3986's unreserved characters.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -18,43 +19,6 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'_')
     .remove(b'~');
-
-/// How the address joins the URL's path.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Append {
-    #[default]
-    Never,
-    Segment,
-    Levels,
-}
-
-impl Append {
-    /// Whether this address changes the URL.
-    pub fn extends(self, address: &[u8]) -> bool {
-        self != Self::Never && !address.is_empty()
-    }
-}
-
-impl Sender for Append {
-    fn orders_by_key(&self) -> bool {
-        true
-    }
-
-    fn check_address(&self, address: &[u8]) -> Result<(), String> {
-        if !self.extends(address) {
-            return Ok(());
-        }
-        // Encoding is no help: servers read `%2E` as a dot, and some `%2F` and `%5C` as a slash.
-        let mut levels = address.split(|byte| matches!(byte, b'/' | b'\\'));
-        if levels.any(|level| matches!(level, b"." | b"..")) {
-            return Err("a level of `.` or `..` would leave the path of the sender's `url`".into());
-        }
-        if *self == Self::Levels && address.split(|&byte| byte == b'/').any(<[u8]>::is_empty) {
-            return Err("it has an empty level, which servers skip; use `append_address: true` for such addresses".into());
-        }
-        Ok(())
-    }
-}
 
 /// The request, and how many fields were adapted for it.
 pub(super) fn build(options: &Options, parcel: &Parcel) -> Result<(Request<Bytes>, u64), Reason> {

@@ -7,8 +7,9 @@ use proptest::prelude::*;
 use shardbridge_core::message::{Envelope, Property, Value};
 use shardbridge_core::ports::{Outcome, Ticket};
 
+use super::append::Append;
 use super::lanes::Lanes;
-use super::request::{Append, uri};
+use super::request::uri;
 use super::{answer, headers};
 use crate::edge::Parcel;
 

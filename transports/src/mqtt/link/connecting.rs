@@ -8,6 +8,7 @@ use crate::mqtt::codec::control::{self, Terms};
 use crate::mqtt::codec::{Dialect, Qos};
 use crate::mqtt::connection::{Blame, KeepAlive, Loss};
 use crate::mqtt::deletions::DeletionSearch;
+use crate::mqtt::greeting;
 use crate::mqtt::options::BrokerKind;
 use crate::mqtt::outbound::Seen;
 use crate::mqtt::output::Output;
@@ -26,7 +27,7 @@ impl MqttLink {
         self.stream =
             Some(stream.map_err(|error| Loss::new(Blame::Other, format!("TLS failed: {error}")))?);
         self.output
-            .put(|out| control::put_connect(out, &self.options, self.dialect));
+            .put(|out| greeting::put_connect(out, &self.options, self.dialect));
         // Only a read that would block earns a turn when the answer comes.
         self.read(turn)
     }

@@ -13,7 +13,7 @@ use super::rig::{CONFIG, Config, Rig, publish};
 fn pair(host: &str) -> (Rig, ServerConnection) {
     let identity = rcgen::generate_simple_self_signed(["one".into()]).unwrap();
     let key = PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
-    let server = ServerConfig::builder_with_provider(crate::net::tls::provider())
+    let server = ServerConfig::builder_with_provider(crate::net::certificate::provider())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()

@@ -2,6 +2,7 @@
 
 mod connection_string;
 mod keys;
+pub mod places;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -145,7 +146,7 @@ impl SenderOptions {
         }
         let is_session_id = |id: &str| id.encode_utf16().count() <= SESSION_ID_LENGTH_MAX;
         Self {
-            writes: super::places::writes(namespace.as_deref(), entity.clone()),
+            writes: self::places::writes(namespace.as_deref(), entity.clone()),
             namespace,
             entity,
             session_id: given(&sender, "default_session_id").map(|id| {

@@ -6,9 +6,9 @@ use fe2o3_amqp::types::messaging::{ApplicationProperties, Body, Message};
 
 use crate::amqp10::failure::{Class, Condition};
 use crate::servicebus::claims::without_token;
+use crate::servicebus::errors::classify;
 use crate::servicebus::locks::{HeldLocks, lock_token, renewal_wait};
 use crate::servicebus::node;
-use crate::servicebus::profile::classify;
 
 #[test]
 fn a_delivery_tag_is_a_guid_in_mixed_byte_order() {

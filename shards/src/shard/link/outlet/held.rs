@@ -2,7 +2,6 @@
 
 use shardbridge_core::time::Moment;
 
-use super::strict::StrictKey;
 use crate::shard::lanes::Seat;
 use crate::shard::work::Delivery;
 use crate::topology::{BindingIndex, index};
@@ -96,3 +95,6 @@ pub(super) struct Evidence {
     /// How many it takes to blame the message for further refusals too.
     pub needed: u64,
 }
+
+/// A binding, and a key or the link of a source.
+pub(super) type StrictKey = (BindingIndex, u64);

@@ -17,8 +17,8 @@ use shardbridge_core::routing::Ordering;
 use shardbridge_core::time::Moment;
 
 use self::blame::Blame;
-use self::held::{Clearance, Held, HeldIndex};
-use self::strict::{StrictKey, StrictKeys};
+use self::held::{Clearance, Held, HeldIndex, StrictKey};
+use self::strict::StrictKeys;
 pub(super) use self::trial::STREAK;
 use crate::shard::arena::Arena;
 use crate::shard::exits::Exits;

@@ -265,7 +265,7 @@ impl Outlet {
         }
     }
 
-    fn bury(&mut self, key: super::strict::StrictKey, sink: &mut Sink<'_>) {
+    fn bury(&mut self, key: super::held::StrictKey, sink: &mut Sink<'_>) {
         self.strict.bury(key, sink.exits.letters().pushed());
         self.strict
             .end_burials(sink.exits.letters().written(), &mut self.queue);

@@ -9,11 +9,7 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 
-use super::held::HeldIndex;
-use crate::topology::BindingIndex;
-
-/// A binding, and a key or the link of a source.
-pub(super) type StrictKey = (BindingIndex, u64);
+use super::held::{HeldIndex, StrictKey};
 
 const WITNESSES_MAX: usize = 8;
 

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::report::excerpt;
-use super::section::with_owner;
-use super::{Content, Node, Report, Section, Severity, closest};
+use bytesize::ByteSize;
+
+use super::with_owner;
 use crate::message::Value;
+use crate::syntax::report::excerpt;
+use crate::syntax::{Content, Node, Report, Section, Severity, closest};
 
 /// A value of the config. Each reader returns `None` after it has reported why.
 #[derive(Clone)]
@@ -17,7 +19,7 @@ pub struct Setting<'a> {
     pub name: &'a str,
     /// The value.
     pub node: &'a Node,
-    pub(super) owner: Rc<str>,
+    pub(in crate::syntax) owner: Rc<str>,
     pub(crate) report: &'a Report,
 }
 
@@ -259,3 +261,33 @@ impl<'a> Setting<'a> {
         value
     }
 }
+
+impl<'a> Setting<'a> {
+    /// The text of a selector, a field, a template or a pattern, if there is room to compile it.
+    pub(crate) fn text_to_compile(&self) -> Option<&'a str> {
+        let text = self.text()?;
+        self.charge(text.len() * COMPILED_BYTES_PER_BYTE)?;
+        Some(text)
+    }
+
+    /// Counts memory that this value compiles to. Only the first value that has no room is reported.
+    pub(crate) fn charge(&self, size_bytes: usize) -> Option<()> {
+        let mut budget = self.report.budget.get();
+        if budget.is_exceeded() {
+            return None;
+        }
+        budget.used_bytes += size_bytes as u64;
+        self.report.budget.set(budget);
+        if budget.is_exceeded() {
+            self.error(format!(
+                "the regular expressions, selectors, fields and addresses up to here compile to more than the limit of {}; shorten them, or raise `bridge.limits.max_compiled_bytes`",
+                ByteSize(budget.bytes_max)
+            ));
+            return None;
+        }
+        Some(())
+    }
+}
+
+/// What a byte of a selector, a path or a template takes when it is all operators or steps.
+const COMPILED_BYTES_PER_BYTE: usize = 32;

@@ -1,5 +1,7 @@
 //! Reading a map of the config.
 
+pub(crate) mod setting;
+
 use std::rc::Rc;
 
 use super::report::excerpt;

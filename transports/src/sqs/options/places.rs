@@ -3,7 +3,7 @@
 use shardbridge_core::ports::places::{Reads, Site, Writes};
 use url::Url;
 
-use super::options::{NamedQueue, ReceiverOptions, Service};
+use super::{NamedQueue, ReceiverOptions, Service};
 use crate::common::site;
 
 pub fn reads(options: &ReceiverOptions) -> Reads {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::stores::{self, Kind};
+use super::Kind;
 use crate::ports::settings::{ClusterSettings, LeaseStore, Settings, StoreLocation};
 use crate::routing::extension::Extensions;
 use crate::syntax::{Key, Section, Setting, Shape, TLS_KEYS};
@@ -23,11 +23,11 @@ const OPTION_KEYS: &[Key] = &[
     Key::new("tls", Shape::Section(TLS_KEYS), "etcd: the certificates for `https://` endpoints."),
     Key::new("username", Shape::Text, "etcd: the user to log in as."),
     Key::new("password", Shape::Text, "etcd: the user's password."),
-    stores::PATH,
-    stores::ACKNOWLEDGE_VOLATILE,
-    stores::ACKNOWLEDGE_SINGLE_REPLICA,
-    stores::STALE_CLAIM_DURATION,
-    stores::RETENTION,
+    super::PATH,
+    super::ACKNOWLEDGE_VOLATILE,
+    super::ACKNOWLEDGE_SINGLE_REPLICA,
+    super::STALE_CLAIM_DURATION,
+    super::RETENTION,
 ];
 
 pub(super) fn read(
@@ -37,7 +37,7 @@ pub(super) fn read(
 ) -> LeaseStore {
     let stand_in = LeaseStore::Embedded(StoreLocation::DataDir);
     let options = store.section("options");
-    let kinds = [&stores::KINDS[..], &[("etcd", Kind::Etcd)]].concat();
+    let kinds = [&super::KINDS[..], &[("etcd", Kind::Etcd)]].concat();
     let kind = store.get("type");
     match kind.as_ref().map(|kind| (kind, kind.choice(&kinds))) {
         Some((kind, Some(Kind::Etcd))) => {
@@ -55,7 +55,7 @@ pub(super) fn read(
             } else if let Some(ttl) = options.get("lease_ttl") {
                 ttl.notice("`lease_ttl` has no effect without `type: etcd`");
             }
-            LeaseStore::Embedded(stores::locate(store))
+            LeaseStore::Embedded(super::locate(store))
         }
     }
 }

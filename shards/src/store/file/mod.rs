@@ -4,6 +4,8 @@
 //! of redb closes it, because redb refuses all work after an I/O error, and the next use opens it
 //! again. redb may panic on pages that were damaged while it was open; that is an error here.
 
+pub(crate) mod compaction;
+
 use std::any::Any;
 use std::fmt;
 use std::io::ErrorKind;
@@ -16,7 +18,7 @@ use redb::{
     ReadableTable, StorageBackend, TableDefinition, TableError, Value, WriteTransaction,
 };
 
-use super::compaction::Compactor;
+use self::compaction::Compactor;
 use super::disk::{Draw, Reserve};
 use super::{Disk, FORMAT_VERSION, StoreError, header, lock};
 

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use shardbridge_core::message::Value;
 use shardbridge_shards::store::{DeadLetters, Entry};
 
-use super::list::{DlqEntry, write_base64};
+use super::{DlqEntry, write_base64};
 use crate::base::failure::Output;
 use crate::base::text;
 

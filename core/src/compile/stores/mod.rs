@@ -1,6 +1,8 @@
 //! The `stores` section.
 
-use super::{lease, update};
+pub(crate) mod lease;
+
+use super::update;
 use crate::ports::settings::{Settings, StoreLocation};
 use crate::routing::extension::Extensions;
 use crate::syntax::{Key, Section, Shape};

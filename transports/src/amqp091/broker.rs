@@ -6,7 +6,6 @@ use std::time::Duration;
 use lapin::types::ShortString;
 use shardbridge_core::syntax::{Section, Setting};
 
-use super::values::read_name;
 use crate::net::dial::Rota;
 use crate::net::url::{self, Protocol, Security, ServerUrl, TlsOptions, decode};
 
@@ -200,4 +199,20 @@ fn read_timeout(setting: Setting<'_>) -> Option<Duration> {
         setting.error("`connect_timeout` is 0, so no attempt could succeed; set it to `30s`, say");
     }
     Some(timeout)
+}
+
+pub fn read_name(section: &Section<'_>, key: &str) -> Option<ShortString> {
+    let setting = section.get(key)?;
+    short_string(&setting, setting.text()?, &format!("`{key}`"))
+}
+
+pub(super) fn short_string(setting: &Setting<'_>, text: &str, what: &str) -> Option<ShortString> {
+    let short = ShortString::try_new(text).ok();
+    if short.is_none() {
+        setting.error(format!(
+            "{what} has {} bytes, and AMQP 0-9-1 allows 255; shorten it",
+            text.len()
+        ));
+    }
+    short
 }

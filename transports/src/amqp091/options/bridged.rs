@@ -8,21 +8,22 @@ use shardbridge_core::ports::places::{Inflow, Pattern};
 use shardbridge_core::ports::{Endpoint, Session, SessionMode};
 use shardbridge_core::syntax::{COMPILED_KEY, Section};
 
-use super::private::PrivateQueue;
-use crate::amqp091::options::values::{read_exchange_kind, read_flag, read_name};
+use crate::amqp091::broker::read_name;
+use crate::amqp091::options::values::{read_exchange_kind, read_flag};
+use crate::amqp091::private_queue::PrivateQueue;
 use crate::amqp091::topology::{Exchange, ExchangeKind, Queue, Traits};
 
 /// The sources that the receiver of a side reads.
 pub struct BridgedSources {
-    pub(super) exchange: Exchange,
-    pub(super) live: Vec<LiveSource>,
-    pub(super) retiring: Vec<PrivateQueue>,
+    pub exchange: Exchange,
+    pub live: Vec<LiveSource>,
+    pub retiring: Vec<PrivateQueue>,
     ledger_key: LedgerKey,
     is_exclusive: bool,
 }
 
 /// A source that has bridges. They read its private queue or, without one, its own.
-pub(super) struct LiveSource {
+pub struct LiveSource {
     pub name: String,
     pub own_queue: Option<ShortString>,
     pub private_queue: Option<PrivateQueue>,

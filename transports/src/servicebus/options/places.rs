@@ -2,9 +2,9 @@
 
 use shardbridge_core::ports::places::{Reads, Site, Writes};
 
-use super::entity;
-use super::options::{Namespace, ReceiverOptions};
+use super::{Namespace, ReceiverOptions};
 use crate::common::site;
+use crate::servicebus::entity;
 
 pub fn reads(options: &ReceiverOptions) -> Reads {
     let path = &*options.path;

@@ -1,8 +1,8 @@
 //! Writes the router's config for a workload. What is not named here keeps its default.
 
-use super::stub::{Ports, TOPIC_FILTER};
-use super::subject::RouterOptions;
-use super::workload::{DeliveryMode, Routing};
+use super::RouterOptions;
+use crate::harness::stub::{Ports, TOPIC_FILTER};
+use crate::harness::workload::{DeliveryMode, Routing};
 
 /// The router's data directory, beside its config.
 pub const DATA_DIRECTORY: &str = "data";

@@ -4,9 +4,9 @@
 //! soon grows again. So the busier a file is, the emptier it has to be. On a disk that is nearly full,
 //! others wait for the space, and much less is worth it.
 
-use super::StoreError;
-use super::disk::{Draw, Reserve};
-use super::file::StoreFile;
+use super::StoreFile;
+use crate::store::StoreError;
+use crate::store::disk::{Draw, Reserve};
 
 /// The unused space that any file may keep, and that one which is being filled may keep.
 const SLACK_BYTES: u64 = 2 << 20;
@@ -21,14 +21,14 @@ const SHED_BYTES_MIN: u64 = 128 << 10;
 
 /// What a file was lately used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Load {
+pub(in crate::store) enum Load {
     Idle,
     Draining,
     Filling,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Compactor {
+pub(in crate::store) struct Compactor {
     /// The file's size after the last attempt, and what it held. Prevents futile repeats.
     last_size_bytes: u64,
     last_live_bytes: u64,

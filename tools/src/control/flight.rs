@@ -5,14 +5,12 @@
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use shardbridge_shards::store::{DeadLetters, EntryId, StoreError};
 use shardbridge_shards::{EngineHandle, Redrive, Redriven};
-
-use super::report::PROGRESS_INTERVAL;
 
 /// Bounds the memory and the threads that redrives to a dead target can leave behind.
 const BATCHES_MAX: usize = 8;
@@ -147,3 +145,5 @@ impl Flight {
         }
     }
 }
+
+pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);

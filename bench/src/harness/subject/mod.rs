@@ -1,5 +1,7 @@
 //! The process under test: the router or the relay, as a child with a scratch directory.
 
+pub(crate) mod config;
+
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -10,7 +12,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::config;
 use super::cpus::CpuList;
 use super::stub::Ports;
 use super::workload::Routing;

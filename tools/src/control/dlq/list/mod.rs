@@ -1,5 +1,7 @@
 //! Reading dead letters out.
 
+pub(crate) mod sheet;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
@@ -12,9 +14,8 @@ use shardbridge_core::line;
 use shardbridge_shards::store::{DeadLetters, Entry, StoreError};
 
 use super::selection::{Faults, Found, Selection, missing};
-use super::sheet;
 use crate::base::failure::Output;
-use crate::control::request::Asker;
+use crate::control::asker::Asker;
 
 /// The end of the year 9999, the last that RFC 3339 can write.
 const UNIX_MS_MAX: u64 = 253_402_300_799_999;

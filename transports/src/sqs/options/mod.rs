@@ -1,5 +1,7 @@
 //! SQS's part of the config. Readers report problems and carry on.
 
+pub mod places;
+
 use std::ops::RangeInclusive;
 
 use shardbridge_core::ports::places::Writes;
@@ -141,7 +143,7 @@ impl SenderOptions {
             .and_then(|setting| setting.size(1024..=MESSAGE_BYTES_MAX as u64));
         Self {
             name: format!("sender {:?}", endpoint.id),
-            writes: super::places::writes(&service, queue.as_ref()),
+            writes: self::places::writes(&service, queue.as_ref()),
             service,
             queue,
             group_id: read_text(options, "message_group_id", limits::is_group_id, group_rule),
