@@ -24,7 +24,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Operator(operator::Command),
+    Operator(Box<operator::Command>),
     /// The project's own measurements, for those who work on the router
     #[command(subcommand)]
     Dev(dev::Command),

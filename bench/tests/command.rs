@@ -134,7 +134,12 @@ fn a_missing_router_is_named_with_the_fix() {
 fn a_router_that_exits_fails_the_run_and_its_log_is_shown() {
     // The bench has no `run` subcommand, so in the router's place it complains and exits.
     let output = Command::new(env!("CARGO_BIN_EXE_shardbridge-bench"))
-        .args(["idle", "--router", env!("CARGO_BIN_EXE_shardbridge-bench")])
+        .args([
+            "dev",
+            "idle",
+            "--router",
+            env!("CARGO_BIN_EXE_shardbridge-bench"),
+        ])
         .output()
         .unwrap();
     assert_eq!(output.status.code(), Some(1));

@@ -1,5 +1,5 @@
 # Prometheus alerting rules for a scrape job named `shardbridge`.
-# docs/operations.md says what to do about each.
+# docs/guide/operations.md says what to do about each.
 
 groups:
   - name: shardbridge

@@ -51,12 +51,20 @@ pub(super) struct Routing<'a> {
     pub to: Onward<'a>,
 }
 
-#[derive(Default)]
 pub(super) struct Ingress {
     loads: TiVec<RouteIndex, RouteLoad>,
+    /// That of the latest message. It starts at random, so that no two runs store the same one.
+    serial: u64,
 }
 
 impl Ingress {
+    pub fn new(serial: u64) -> Self {
+        Self {
+            loads: TiVec::new(),
+            serial,
+        }
+    }
+
     pub fn adopt(&mut self, topology: &Topology) {
         self.loads
             .resize(topology.routes.len(), RouteLoad::default());
@@ -170,7 +178,7 @@ impl Ingress {
         });
         let origin = Origin {
             shard: pass.orders.shard as u16,
-            waiter: Waiter::Source { link: link, slot },
+            waiter: Waiter::Source { link, slot },
         };
         let message = Message {
             envelope,
@@ -233,7 +241,8 @@ impl Ingress {
         next: &mut Routing<'_>,
         pass: Pass<'_>,
     ) {
-        job.message.serial = pass.orders.next_serial();
+        self.serial = self.serial.wrapping_add(1);
+        job.message.serial = self.serial;
         let route = pass.topology.route(job.route);
         // Under strict ordering, messages without a key are one sequence rather than none.
         job.message.key = route

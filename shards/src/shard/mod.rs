@@ -92,7 +92,6 @@ impl Shard {
             pauses,
             phase: Phase::Running,
             reload: None,
-            serial: fastrand::Rng::with_seed(setup.setup.seed).u64(..).into(), // TEMP
         };
         let exits = Exits::new(setup.handoff, writer);
         Self {

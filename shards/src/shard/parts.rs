@@ -39,17 +39,18 @@ impl Parts {
         exits: Exits,
         orders: &Orders,
     ) -> Self {
+        let mut seeds = fastrand::Rng::with_seed(setup.seed);
         let mut parts = Self {
-            ingress: Ingress::default(),
+            ingress: Ingress::new(seeds.u64(..)),
             outbox: Outbox::new(outbox, orders.shard, &orders.topology),
-            links: Links::new(setup, instance_id),
+            links: Links::new(setup, instance_id, seeds),
             router: Router::new(),
             egress: Egress::default(),
             redrives: Redrives::default(),
             exits,
             completions: Vec::new(),
         };
-        parts.adopt(None, &orders.topology, orders.serial.get());
+        parts.adopt(None, &orders.topology);
         parts
     }
 
@@ -128,11 +129,7 @@ impl Parts {
                     .for_each(|link| ingress.admit_all_waiting(link, &mut next, pass));
             }
             Step::Swap => {
-                self.adopt(
-                    Some(pass.topology),
-                    &transition.topology,
-                    pass.orders.serial.get(),
-                );
+                self.adopt(Some(pass.topology), &transition.topology);
                 self.outbox
                     .adopt(transition.quotas.clone(), &transition.topology);
                 self.links.follow(pass.topology, transition, milestones);
@@ -222,8 +219,8 @@ impl Parts {
         (&mut self.ingress, &mut self.redrives, next)
     }
 
-    fn adopt(&mut self, old: Option<&Topology>, topology: &Topology, serial: u64) {
-        self.links.adopt(topology, serial);
+    fn adopt(&mut self, old: Option<&Topology>, topology: &Topology) {
+        self.links.adopt(topology);
         self.ingress.adopt(topology);
         self.router.adopt(topology);
         self.egress.adopt(topology);

@@ -31,15 +31,9 @@ pub(super) struct Orders {
     pub phase: Phase,
     /// The reload that is under way, and its latest step.
     pub reload: Option<(Arc<Transition>, Step)>,
-    pub serial: Cell<u64>, // TEMP
 }
 
 impl Orders {
-    pub fn next_serial(&self) -> u64 {
-        self.serial.set(self.serial.get().wrapping_add(1));
-        self.serial.get()
-    } // TEMP
-
     pub fn step(&self) -> Option<Step> {
         self.reload.as_ref().map(|(_, step)| *step)
     }

@@ -1,4 +1,4 @@
-//! Messages on disk. `docs/storage.md` specifies the format.
+//! Messages on disk. `docs/internals/storage.md` specifies the format.
 //!
 //! From the bottom up: a [`Disk`] holds the files of one store, `file` keeps one redb database
 //! usable, each value in it is a `frame`, and a message within a frame is a `record`.

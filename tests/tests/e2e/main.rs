@@ -1,4 +1,4 @@
-//! Black-box tests of the `shardbridge` command on real servers. `docs/testing.md` says how to run them.
+//! Black-box tests of the `shardbridge` command on real servers. `docs/internals/testing.md` says how to run them.
 
 mod amqp10;
 mod bridges;

@@ -210,7 +210,7 @@ fn log_adapted_fields(snapshot: &Snapshot) {
     }
     for (name, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
         tracing::info!(
-            "{name}: {count} headers or properties were re-encoded or left out; see docs/mapping.md"
+            "{name}: {count} headers or properties were re-encoded or left out; see docs/reference/mapping.md"
         );
     }
 }

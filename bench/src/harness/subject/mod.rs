@@ -94,7 +94,7 @@ pub fn find_router(flag: Option<&Path>) -> Result<PathBuf> {
     };
     ensure!(
         path.is_file(),
-        "there is no router at {}; build it with `cargo build --release`, or name it with --router",
+        "there is no router at {}; build it with `cargo build --release --workspace`, or name it with --router",
         path.display()
     );
     Ok(path)

@@ -34,13 +34,14 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub fn new(setup: LinkSetup, instance_id: String) -> Self {
+    pub fn new(setup: LinkSetup, instance_id: String, seeds: fastrand::Rng) -> Self {
         Self {
             slots: TiVec::new(),
             hosted: Vec::new(),
             hosting: Hosting {
                 setup,
                 instance_id,
+                seeds,
                 arrivals: Vec::new(),
                 outcomes: Vec::new(),
             },
@@ -48,14 +49,11 @@ impl Links {
     }
 
     /// Gives every link of `topology` a slot.
-    pub fn adopt(&mut self, topology: &Topology, serial: u64) {
+    pub fn adopt(&mut self, topology: &Topology) {
         for (index, placed) in topology.links.iter_enumerated() {
             if index == self.slots.next_key() {
-                self.slots.push(LinkSlot::new(
-                    index,
-                    placed,
-                    serial.rotate_left(32) ^ u64::from(index.0),
-                ));
+                self.slots
+                    .push(LinkSlot::new(index, placed, self.hosting.seeds.u64(..)));
                 self.hosted
                     .extend(placed.lives_on(self.hosting.setup.shard).then_some(index));
             }

@@ -22,6 +22,8 @@ use crate::topology::{LinkChange, LinkIndex, PlacedLink, Takers};
 pub(super) struct Hosting {
     pub setup: LinkSetup,
     pub instance_id: String,
+    /// Gives each slot and each connection a seed of its own.
+    pub seeds: fastrand::Rng,
     pub arrivals: Vec<Arrival>,
     pub outcomes: Vec<(Ticket, Outcome)>,
 }
@@ -358,7 +360,7 @@ impl LinkSlot {
             matches!(role, Role::StandIn),
         );
         let setup = LinkSetup {
-            seed: pass.orders.next_serial(),
+            seed: hosting.seeds.u64(..),
             receive: hosting.setup.receive && placed.takes_arrivals() && !is_stand_in,
             stand_in: is_stand_in.then(|| hosting.instance_id.clone()),
             ..hosting.setup.clone()

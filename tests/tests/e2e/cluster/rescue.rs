@@ -1,4 +1,4 @@
-//! The two ways of `docs/cluster.md` to drain the data directory of a host that is gone.
+//! The two ways of `docs/guide/cluster.md` to drain the data directory of a host that is gone.
 
 use std::fs;
 

@@ -1,6 +1,6 @@
 //! What the contract asks of the party at the other end of a transport.
 //!
-//! A peer speaks its protocol through a client of its own, and writes and reads messages as `docs/mapping.md` says.
+//! A peer speaks its protocol through a client of its own, and writes and reads messages as `docs/reference/mapping.md` says.
 
 use serde_json::Value;
 use shardbridge_tests::{Config, free_port};

@@ -155,7 +155,7 @@ fn the_manual_lists_every_metric_with_its_type() {
     let served: BTreeSet<_> = (scrape.0.lines())
         .filter_map(|line| line.strip_prefix("# TYPE shardbridge_")?.split_once(' '))
         .collect();
-    let listed: BTreeSet<_> = (include_str!("../../../../docs/metrics.md").lines())
+    let listed: BTreeSet<_> = (include_str!("../../../../docs/reference/metrics.md").lines())
         .filter_map(|line| line.strip_prefix("| `shardbridge_")?.split_once("` | "))
         .map(|(name, rest)| (name, rest.split_once(' ').unwrap().0))
         .collect();

@@ -1,4 +1,4 @@
-//! Between an envelope and what SQS allows. `docs/sqs.md` specifies the encoding.
+//! Between an envelope and what SQS allows. `docs/transports/sqs.md` specifies the encoding.
 //!
 //! A message that SQS takes as it is gets a plain body and one attribute for each header. Any other
 //! also gets the attribute [`ENCODING`], which says how to read the body and holds what has no
