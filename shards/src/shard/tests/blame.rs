@@ -162,7 +162,7 @@ fn a_target_with_little_room_costs_no_dead_letter_and_few_refusals() {
         let mut rig = Rig::bridge(Source::Drops, "policy: {max_in_flight: 100}");
         rig.publish(600, 1);
         let (mut accepted, mut room) = (0, 0);
-        for _ in 0..1200 {
+        for _ in 0..2400 {
             // Room comes at any point of a flight, and so some messages are singled out by chance.
             let mut chance = rig.chance.fork();
             room = (room + 3).min(10);

@@ -80,6 +80,10 @@ impl World {
         self.kinds = (0..self.chance.usize(2..8))
             .map(|_| one_of(&mut self.chance, Fault::SCHEDULED))
             .collect();
+        // Fencing matters only in the moment of a pause, which few seeds would meet by chance.
+        if self.hosts.len() > 1 && self.chance.bool() {
+            self.kinds.extend([Fault::PauseInTurn; 4]);
+        }
         self.ambushes = self.chance.u32(..40);
         for _ in 0..self.chance.u32(3..10) {
             let mut at = START + FAULTY_TIME.mul_f64(self.chance.f64() * 0.9);
