@@ -27,13 +27,13 @@ fn promtool_accepts_the_rules_and_the_manual_has_their_metrics_and_remedies() {
     let count = format!("{} rules found", alerts().len());
     assert!(report.contains(&count), "{report}");
 
-    let (rules, metrics) = (read("alerts.yml"), read("../metrics.md"));
+    let (rules, metrics) = (read("alerts.yml"), read("../reference/metrics.md"));
     let words = rules.split(|each: char| !each.is_ascii_alphanumeric() && each != '_');
     for word in words.filter(|word| word.starts_with("shardbridge_")) {
         let row = format!("| `{}` |", word.trim_end_matches("_bucket"));
         assert!(metrics.contains(&row), "{word} is no metric");
     }
-    let manual = read("../operations.md");
+    let manual = read("../guide/operations.md");
     for alert in alerts() {
         assert!(manual.contains(&format!("| `{alert}` |")), "{alert}");
     }
