@@ -1,5 +1,16 @@
 //! The protocols that Shardbridge speaks.
 
+// A build with fewer transports leaves some of what they share unused.
+#![cfg_attr(
+    not(all(
+        feature = "amqp091",
+        feature = "http",
+        feature = "servicebus",
+        feature = "sqs"
+    )),
+    allow(dead_code, unused_imports)
+)]
+
 #[cfg(feature = "amqp091")]
 pub mod amqp091;
 #[cfg(feature = "amqp10")]

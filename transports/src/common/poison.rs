@@ -24,7 +24,6 @@ pub enum Clue {
     /// Nothing that tells a bad message from a fault of its own or of the network.
     Silence,
     /// An error that a message can cause.
-    #[cfg_attr(not(any(feature = "amqp091", feature = "amqp10")), allow(dead_code))]
     Complaint,
 }
 

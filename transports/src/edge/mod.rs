@@ -5,7 +5,6 @@
 //! starts that again with backoff whenever it ends, voids the old connection's receipts, and has its
 //! open sends repeated in order.
 
-#[cfg(any(feature = "amqp091", feature = "amqp10"))]
 mod pace;
 mod receiving;
 mod sending;
@@ -19,7 +18,6 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::common::poison::Clue;
-#[cfg(any(feature = "amqp091", feature = "amqp10"))]
 pub(crate) use pace::Pacer;
 pub(crate) use receiving::{Feed, Source, receiver};
 pub(crate) use sending::{Parcel, Sends, Target, sender};
@@ -44,7 +42,6 @@ pub(crate) enum DownKind {
     /// One of the open sends may have. They are [hunted](crate::common::poison) for, with hardly a wait.
     HangUp(Clue),
     /// The target has reported its refusals, and the engine sets the pace. The wait stays short.
-    #[cfg_attr(not(any(feature = "http", feature = "sqs")), allow(dead_code))]
     HandBack,
 }
 
@@ -87,7 +84,6 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The time of day.
-#[cfg(any(feature = "amqp091", feature = "amqp10"))]
 pub(crate) fn unix_ms() -> u64 {
     let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX)

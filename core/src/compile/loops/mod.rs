@@ -92,7 +92,7 @@ pub(super) fn guard(
     }
 }
 
-/// Stands for this deployment: it is the same for replicas whose sources are exclusive, and differs from that of any other.
+/// Stands for this deployment: replicas whose sources are exclusive share it, and no other router does.
 fn realm(bridge_id: &str, routes: &[Arc<Route>]) -> u64 {
     let sites = routes
         .iter()

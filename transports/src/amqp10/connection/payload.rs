@@ -56,7 +56,6 @@ impl Payload {
     }
 
     /// The message annotation of this name, if it is a timestamp.
-    #[cfg_attr(not(feature = "servicebus"), allow(dead_code))]
     pub fn annotated_unix_ms(&self, name: &str) -> Option<i64> {
         let head = self.head().ok()?;
         let mut rest = &head[..];
