@@ -14,7 +14,7 @@ pub struct Flight {
 }
 
 /// The flights of one QoS, whose packet ids follow one another round a range.
-pub struct Lane {
+pub struct Flights {
     ids: RangeInclusive<u16>,
     /// How far into the range the id of `flights[0]` is.
     start: usize,
@@ -22,7 +22,7 @@ pub struct Lane {
     flights: VecDeque<Option<Flight>>,
 }
 
-impl Lane {
+impl Flights {
     pub fn new(ids: RangeInclusive<u16>) -> Self {
         Self {
             ids,

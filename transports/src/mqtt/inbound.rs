@@ -1,4 +1,4 @@
-//! What becomes of a received PUBLISH: it arrives, waits in the socket, is spilled or is ignored.
+//! What becomes of a received PUBLISH: it arrives, waits in the socket, is read ahead or is ignored.
 
 use std::io;
 
@@ -14,8 +14,8 @@ use super::filters::Receivers;
 use super::mapping::{self, Identifiers};
 use super::output::Output;
 use super::oversize::{Cut, Transfer};
+use super::read_ahead::{Popped, ReadAhead, Record};
 use super::sorting::{Sighting, Sorter};
-use super::spill::{Popped, Record, Spill};
 use crate::net::scratch::Shelf;
 
 /// A packet up to this size is read into memory whatever the limit, which routing then applies.
@@ -62,7 +62,7 @@ pub struct Inbound {
     /// Whether the broker discards what is not read in time.
     must_keep_up: bool,
     acks: Acks,
-    spill: Spill,
+    read_ahead: ReadAhead,
     shelf: Shelf,
     transfer: Option<Transfer>,
     /// What is still to come of a packet that is ignored.
@@ -84,7 +84,7 @@ impl Inbound {
             is_persistent: false,
             must_keep_up: false,
             acks: Acks::default(),
-            spill: Spill::default(),
+            read_ahead: ReadAhead::default(),
             shelf: Shelf::default(),
             transfer: None,
             skip_bytes: 0,
@@ -109,7 +109,7 @@ impl Inbound {
         self.dialect = dialect;
         (self.is_persistent, self.must_keep_up) = (is_persistent, must_keep_up);
         if is_resumed {
-            self.spill.supersede(self.acks.epoch().wrapping_sub(1));
+            self.read_ahead.supersede(self.acks.epoch().wrapping_sub(1));
         } else {
             self.acks.forget_originals();
         }
@@ -126,7 +126,7 @@ impl Inbound {
 
     /// Whether all that was read has been looked at.
     pub fn is_caught_up(&self) -> bool {
-        self.spill.is_empty() && !self.is_within_packet()
+        self.read_ahead.is_empty() && !self.is_within_packet()
     }
 
     /// How many messages are safe.
@@ -144,7 +144,7 @@ impl Inbound {
         put_field(&mut body, topic.as_bytes());
         body.extend((self.dialect == Dialect::V5).then_some(0));
         put_packet(&mut frame, kind::PUBLISH | 1, &body);
-        self.spill.push(Record {
+        self.read_ahead.push(Record {
             header: (Header::read(&frame).ok().flatten()).expect("the packet is whole"),
             frame: frame.into(),
             epoch: self.acks.epoch(),
@@ -166,7 +166,7 @@ impl Inbound {
             self.skip_bytes = transfer.missing_bytes();
         }
         if self.is_persistent {
-            self.spill.supersede(self.acks.epoch());
+            self.read_ahead.supersede(self.acks.epoch());
         }
     }
 
@@ -175,18 +175,18 @@ impl Inbound {
         self.acks.acknowledge(receipt, output);
     }
 
-    /// Hands over spilled messages while there is room.
+    /// Hands over what was read ahead while there is room.
     pub fn drain(&mut self, way: &mut Way<'_, '_>) -> Result<(), Loss> {
         for _ in 0..POPS_PER_TURN_MAX {
-            if self.spill.is_empty() || !way.turn.room.is_open() {
+            if self.read_ahead.is_empty() || !way.turn.room.is_open() {
                 return Ok(());
             }
-            match self.spill.pop() {
+            match self.read_ahead.pop() {
                 Ok(Popped::Record(record)) => self.hand_over(record, way)?,
                 Ok(Popped::Superseded) => {}
                 Err(error) => {
                     // Only a new connection makes the broker send them again.
-                    self.spill = Spill::default();
+                    self.read_ahead = ReadAhead::default();
                     let cause = format!("cannot read messages back from a scratch file: {error}");
                     tracing::error!(
                         "{}: {cause}; those that the broker does not keep are lost",
@@ -231,7 +231,7 @@ impl Inbound {
             let (frame, overflow) = transfer.finish();
             let header = Header::read(&frame)?.expect("a transfer makes a whole packet");
             let (epoch, unix_ms) = (self.acks.epoch(), way.turn.now.unix_ms);
-            self.spill.push(Record {
+            self.read_ahead.push(Record {
                 frame,
                 header,
                 epoch,
@@ -259,8 +259,8 @@ impl Inbound {
             self.skip_bytes = header.size_bytes;
             return Ok(Step::Advanced);
         }
-        let is_direct = self.spill.is_empty() && way.turn.room.is_open();
-        if !is_direct && let Some(step) = self.prepare_spill(header, must_read, way.turn) {
+        let is_direct = self.read_ahead.is_empty() && way.turn.room.is_open();
+        if !is_direct && let Some(step) = self.prepare_to_read_ahead(header, must_read, way.turn) {
             return Ok(step);
         }
         if header.size_bytes > self.memory_bytes_max() {
@@ -285,7 +285,7 @@ impl Inbound {
         if is_direct {
             self.hand_over(record, way)?;
         } else {
-            self.spill.push(record);
+            self.read_ahead.push(record);
         }
         Ok(Step::Advanced)
     }
@@ -294,8 +294,8 @@ impl Inbound {
         self.message_bytes_max.max(MEMORY_BYTES_MIN)
     }
 
-    /// What to do instead, if the packet is not to be spilled.
-    fn prepare_spill(
+    /// What to do instead, if the packet is not to be read ahead.
+    fn prepare_to_read_ahead(
         &mut self,
         header: Header,
         must_read: bool,
@@ -303,11 +303,11 @@ impl Inbound {
     ) -> Option<Step> {
         let is_qos0 = header.qos() == Ok(Qos::Zero);
         let keeps_up =
-            self.must_keep_up && (!is_qos0 || self.spill.size_bytes() < QOS0_AHEAD_BYTES_MAX);
+            self.must_keep_up && (!is_qos0 || self.read_ahead.size_bytes() < QOS0_AHEAD_BYTES_MAX);
         if !must_read && !keeps_up {
             return Some(Step::Paused(Pause::Room));
         }
-        let Err(error) = self.spill.make_room(turn.io) else {
+        let Err(error) = self.read_ahead.make_room(turn.io) else {
             self.has_scratch();
             return None;
         };

@@ -26,8 +26,8 @@ mod output;
 mod oversize;
 mod pace;
 mod places;
+mod read_ahead;
 mod sorting;
-mod spill;
 mod stream;
 mod subscriptions;
 #[cfg(test)]

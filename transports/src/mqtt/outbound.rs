@@ -17,7 +17,7 @@ use super::codec::reason::{self, Answer};
 use super::codec::{Dialect, Qos, Version, kind};
 use super::connection::{Blame, Loss};
 use super::deletions;
-use super::flights::{Flight, Lane};
+use super::flights::{Flight, Flights};
 use super::mapping::{Encoder, Publish};
 use super::options::{Retain, SenderOptions, V311_QOS2_SEND_MAXIMUM};
 use super::output::Output;
@@ -62,8 +62,8 @@ pub struct Outbound {
     ping_position: u64,
     /// QoS 0 flights, each with the position at which its packet ends.
     unwritten: VecDeque<(Flight, u64)>,
-    qos1: Lane,
-    qos2: Lane,
+    qos1: Flights,
+    qos2: Flights,
     /// The flights in both lanes.
     unanswered: usize,
     /// The PUBCOMPs to come before anything may be sent.
@@ -94,8 +94,8 @@ impl Outbound {
             read_position: 0,
             ping_position: 0,
             unwritten: VecDeque::new(),
-            qos1: Lane::new(QOS1_IDS),
-            qos2: Lane::new(QOS2_IDS),
+            qos1: Flights::new(QOS1_IDS),
+            qos2: Flights::new(QOS2_IDS),
             unanswered: 0,
             unswept: 0,
             sweep_deadline: Moment::NEVER,

@@ -35,8 +35,8 @@ fn puback_each(ids: impl IntoIterator<Item = u16>) -> Vec<u8> {
     ids.into_iter().flat_map(|id| ack(PUBACK, id)).collect()
 }
 
-/// A link without room that awaits an answer, and so spills.
-fn spilling(config: Config<'_>) -> Rig {
+/// A link without room that awaits an answer, and so reads ahead.
+fn reading_ahead(config: Config<'_>) -> Rig {
     let mut rig = config.up();
     rig.room = 0;
     rig.offer_all(0..1);
@@ -193,7 +193,7 @@ fn without_room_it_stops_reading_and_keeps_pinging() {
 }
 
 #[test]
-fn an_answer_behind_a_backlog_is_reached_by_spilling_in_order() {
+fn an_answer_behind_a_backlog_is_reached_by_reading_ahead_in_order() {
     let mut rig = CONFIG.up();
     rig.room = 10;
     rig.feed(&numbered(1, 1..=5000));
@@ -213,8 +213,8 @@ fn an_answer_behind_a_backlog_is_reached_by_spilling_in_order() {
 }
 
 #[test]
-fn spill_files_are_given_back_as_they_are_read() {
-    let mut rig = spilling(CONFIG);
+fn scratch_files_are_given_back_as_they_are_read() {
+    let mut rig = reading_ahead(CONFIG);
     let large = publish("in/a", 0, 0, &vec![7; 1_000_000], None);
     (0..80).for_each(|_| rig.feed(&large));
     assert_eq!(rig.machine.open_files(), 2);
@@ -224,13 +224,13 @@ fn spill_files_are_given_back_as_they_are_read() {
 }
 
 #[test]
-fn spilled_messages_are_skipped_only_if_the_broker_sends_them_again() {
+fn messages_read_ahead_are_skipped_only_if_the_broker_sends_them_again() {
     for (qos, session_present, expected) in [
         (1, true, &[9][..]),
         (0, true, &[2, 9]),
         (1, false, &[1, 2, 3, 9]),
     ] {
-        let mut rig = spilling(CONFIG);
+        let mut rig = reading_ahead(CONFIG);
         rig.feed(&[numbered(1, 1..=1), numbered(qos, 2..=2), numbered(2, 3..=3)].concat());
         rig.hang_up();
         rig.connect(session_present, &[]);
@@ -245,7 +245,7 @@ fn spilled_messages_are_skipped_only_if_the_broker_sends_them_again() {
 #[test]
 fn after_stopping_only_what_would_not_come_again_arrives() {
     for (entry, expected) in [("", &[2][..]), ("session_mode: ephemeral", &[1, 2])] {
-        let mut rig = spilling(Config { entry, ..CONFIG });
+        let mut rig = reading_ahead(Config { entry, ..CONFIG });
         rig.feed(&[numbered(1, 1..=1), numbered(0, 2..=2)].concat());
         rig.link.stop_receiving();
         rig.feed(&[numbered(1, 3..=3), ack(PUBACK, 4097).into()].concat());
@@ -257,7 +257,7 @@ fn after_stopping_only_what_would_not_come_again_arrives() {
 
 #[test]
 fn a_full_disk_holds_acknowledged_traffic_back_and_sheds_only_qos_0() {
-    let mut rig = spilling(CONFIG);
+    let mut rig = reading_ahead(CONFIG);
     rig.machine.is_disk_full = true;
     rig.feed(&numbered(1, 1..=3000));
     rig.pass(seconds(3));
@@ -268,7 +268,7 @@ fn a_full_disk_holds_acknowledged_traffic_back_and_sheds_only_qos_0() {
     reopen(&mut rig);
     assert!(numbers(&rig).into_iter().eq(1..=3000));
 
-    let mut rig = spilling(CONFIG);
+    let mut rig = reading_ahead(CONFIG);
     rig.machine.is_disk_full = true;
     rig.feed(&[numbered(0, 1..=3000), ack(PUBACK, 4097).into()].concat());
     assert_eq!(rig.take_outcomes(), [(0, Outcome::Accepted)]);
@@ -285,7 +285,7 @@ fn oversize_messages_stream_through_scratch_and_keep_their_place() {
     };
     let small = with(vec![("n".into(), "v".into())]);
     let huge = with(vec![("n".into(), "v".repeat(60_000)); 20]);
-    for mut rig in [CONFIG.up(), spilling(CONFIG)] {
+    for mut rig in [CONFIG.up(), reading_ahead(CONFIG)] {
         rig.machine.read_bytes_max = Some(3);
         let first = publish("in/a", 1, 1, &payload, small.clone());
         rig.feed(&first[..30]);

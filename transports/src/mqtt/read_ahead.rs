@@ -15,7 +15,7 @@ use super::oversize::Overflow;
 use crate::net::scratch::Spool;
 
 const MEMORY_BYTES_MAX: usize = 1 << 20;
-const SPILL_BYTES_MAX: u64 = 8 << 30;
+const BYTES_MAX: u64 = 8 << 30;
 /// The epoch, the time, the dialect, and whether there is an overflow.
 const PREFIX_BYTES: usize = 4 + 8 + 1 + 1;
 
@@ -45,7 +45,7 @@ impl Record {
     }
 }
 
-/// What is at the front of the spill.
+/// What is at the front.
 pub enum Popped {
     Record(Record),
     /// A record that the broker sends again.
@@ -53,7 +53,7 @@ pub enum Popped {
 }
 
 #[derive(Default)]
-pub struct Spill {
+pub struct ReadAhead {
     head: ReceiveBuffer,
     spool: Spool,
     tail: VecDeque<u8>,
@@ -66,7 +66,7 @@ pub struct Spill {
     superseded: VecDeque<u32>,
 }
 
-impl Spill {
+impl ReadAhead {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.records == 0
@@ -78,7 +78,7 @@ impl Spill {
 
     /// Makes room for one more record of any size, or says why there is none.
     pub fn make_room(&mut self, io: &mut dyn Io) -> io::Result<()> {
-        if self.size_bytes >= SPILL_BYTES_MAX {
+        if self.size_bytes >= BYTES_MAX {
             return Err(io::Error::other("8 GiB of messages are waiting there"));
         }
         if self.tail.len() < MEMORY_BYTES_MAX {
@@ -116,7 +116,7 @@ impl Spill {
         }
     }
 
-    /// Takes the oldest record of a spill that is not empty.
+    /// Takes the oldest record, of which there must be one.
     pub fn pop(&mut self) -> io::Result<Popped> {
         let record = loop {
             match self.parse().map_err(io::Error::other)? {
