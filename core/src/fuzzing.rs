@@ -38,12 +38,19 @@ impl JsonPath {
 
     /// The value that a transform reads.
     pub fn raw<'a>(&self, payload: &'a [u8]) -> Option<&'a [u8]> {
-        json::raw_value(payload, &self.0)
+        Document::new(&mut Buffers::default(), DEPTH_MAX).raw(payload, &self.0)
     }
 
     /// `payload` after a transform has written `value`.
     pub fn splice(&self, payload: &[u8], value: &[u8]) -> Option<Vec<u8>> {
-        json::splice(payload, &self.0, value).ok()
+        let mut buffers = Buffers::default();
+        json::splice(
+            &mut Document::new(&mut buffers, DEPTH_MAX),
+            payload,
+            &self.0,
+            value,
+        )
+        .ok()
     }
 }
 

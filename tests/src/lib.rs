@@ -19,9 +19,9 @@ pub use support::router::{Io, Router, shardbridge};
 pub use support::small_disk::SmallDisk;
 pub use support::{amqp10, etcd, http, mqtt, servicebus, sqs};
 
-/// Turns each `fn name(io: Io)` into the tests `name::uring` and `name::epoll`.
+/// Turns each `fn name(io: Io)` into the tests `name::uring`, `name::epoll` and `name::glommio`.
 #[macro_export]
-macro_rules! on_both_drivers {
+macro_rules! on_each_driver {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
             #[test]
@@ -32,6 +32,11 @@ macro_rules! on_both_drivers {
             #[test]
             fn epoll() {
                 super::$name($crate::Io::Epoll);
+            }
+
+            #[test]
+            fn glommio() {
+                super::$name($crate::Io::Glommio);
             }
         }
     )+};

@@ -19,7 +19,11 @@ use crate::harness::table;
 use crate::harness::watch::Watch;
 use crate::harness::workload::HEADER_TEMPLATE;
 
-const CASES: [(&str, u16); 2] = [("1 shard", 1), ("2 shards", 2)];
+const CASES: [(&str, u16, &str); 3] = [
+    ("1 shard", 1, "single"),
+    ("2 shards", 2, "single"),
+    ("2 shards, per_shard", 2, "per_shard"),
+];
 /// An allocation for each message gives 1. This leaves room for timers and for a queue that grows late.
 const PER_MESSAGE_MAX: f64 = 0.01;
 
@@ -90,11 +94,15 @@ pub fn run(options: &Options) -> Result<()> {
         window: options.window,
         ..Load::REFERENCE
     };
-    let cases = CASES.map(|(name, shards)| Case {
-        name,
-        workload: &HEADER_TEMPLATE,
-        router: router.with_shards(shards),
-        load,
+    let cases = CASES.map(|(name, shards, connections)| {
+        let mut router = router.with_shards(shards);
+        router.connections = connections.into();
+        Case {
+            name,
+            workload: &HEADER_TEMPLATE,
+            router,
+            load,
+        }
     });
     // The bar moves by a step for each trial, whose length is not known.
     let step = Duration::from_secs(1);
@@ -131,7 +139,7 @@ fn count(rig: &mut Rig<'_>, messages: u64) -> Result<Count> {
     rig.connect()?;
     // The first answer sets up the counter's own buffers.
     rig.subject.allocations()?;
-    rig.stub.set_publishing(true);
+    rig.stub().set_publishing(true);
     pass(rig, "warming up", messages)?;
     let allocations_before = rig.subject.allocations()?;
     let messages = pass(rig, "counting", messages)?;
@@ -146,11 +154,11 @@ fn count(rig: &mut Rig<'_>, messages: u64) -> Result<Count> {
 
 /// Lets at least this many more messages arrive, and returns how many did.
 fn pass(rig: &mut Rig<'_>, phase: &str, messages: u64) -> Result<u64> {
-    let before = rig.stub.tracker().verified();
+    let before = rig.stub().tracker().verified();
     let done = |tracker: &Tracker| tracker.verified() - before >= messages;
     rig.run_while_moving(phase, done, |_| ())?;
-    ensure!(done(rig.stub.tracker()), "the router stopped delivering");
-    Ok(rig.stub.tracker().verified() - before)
+    ensure!(done(rig.stub().tracker()), "the router stopped delivering");
+    Ok(rig.stub().tracker().verified() - before)
 }
 
 impl fmt::Display for Report {

@@ -216,15 +216,15 @@ fn router_by_message_size(options: &Options) -> Result<[Row; 2]> {
         rig.connect()?;
         let pid = rig.subject.pid();
         let before = ProcessTime::read(pid)?;
-        rig.stub.set_messages_max(messages);
-        rig.stub.set_publishing(true);
+        rig.stub().set_messages_max(messages);
+        rig.stub().set_publishing(true);
         rig.run_while_moving(
             "routing",
             |tracker| tracker.acknowledged() == messages,
             |_| (),
         )?;
         rig.drain(|_| ())?;
-        let verified = rig.stub.tracker().verified();
+        let verified = rig.stub().tracker().verified();
         ensure!(
             verified == messages,
             "the router delivered {verified} of {messages} messages"

@@ -67,27 +67,27 @@ impl Outage<'_> {
     /// Runs the outage, and fails on the first message that breaks a promise.
     pub fn run(&self, watch: &Watch) -> Result<Recovery> {
         let mut rig = Rig::start(&SHARED_OUTBOX, self.router, self.load, watch)?;
-        rig.stub.set_sink_up(false);
+        rig.stub().set_sink_up(false);
         let build = rig.drive(|rig| self.build(rig, watch))?;
 
         rig.subject.kill()?;
-        rig.stub.forget_peer()?;
-        rig.stub.set_sink_up(true);
+        rig.stub().forget_peer()?;
+        rig.stub().set_sink_up(true);
         let restarted = Instant::now();
         rig.subject.restart()?;
         rig.drive(|rig| {
             let has_begun = |stub: &mut Stub| stub.tracker().verified() > 0;
             rig.run_until("restarting", restarted + RESTART_PATIENCE, has_begun)?;
             ensure!(
-                has_begun(&mut rig.stub),
+                has_begun(&mut rig.stub()),
                 "the router delivered nothing within {RESTART_PATIENCE:?} of its restart"
             );
             let restart_seconds = restarted.elapsed().as_secs_f64();
             let drain = self.drain(rig, watch)?;
             Ok(Recovery {
                 size_bytes: self.size_bytes,
-                messages: rig.stub.tracker().verified(),
-                duplicates: rig.stub.tracker().duplicates(),
+                messages: rig.stub().tracker().verified(),
+                duplicates: rig.stub().tracker().duplicates(),
                 build,
                 restart_seconds,
                 drain,
@@ -98,8 +98,8 @@ impl Outage<'_> {
     fn build(&self, rig: &mut Rig<'_>, watch: &Watch) -> Result<Phase> {
         let messages = self.messages();
         rig.connect()?;
-        rig.stub.set_messages_max(messages);
-        rig.stub.set_publishing(true);
+        rig.stub().set_messages_max(messages);
+        rig.stub().set_publishing(true);
         let started = Instant::now();
         let mut stored = 0;
         rig.run_while_moving(
@@ -118,7 +118,7 @@ impl Outage<'_> {
     }
 
     fn drain(&self, rig: &mut Rig<'_>, watch: &Watch) -> Result<Phase> {
-        let early = rig.stub.tracker().verified();
+        let early = rig.stub().tracker().verified();
         let started = Instant::now();
         let mut counted = 0;
         rig.drain(|tracker| {

@@ -1,51 +1,54 @@
-//! `scaling`: how work divides among shards, and what the hand-off between them costs.
+//! `scaling`: how work divides among shards, with one source and with several.
 //!
-//! Everything is judged by CPU time per message, which a host with few cores can still measure.
+//! Nearly everything is judged by CPU time per message, which a host with few cores can still measure.
 
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use clap::builder::RangedU64ValueParser;
 use serde::Serialize;
 
 use crate::harness::report::Setup;
 use crate::harness::rounds::{self, Case, Rounds};
-use crate::harness::stub::{Load, PAYLOAD_BYTES_MAX, PAYLOAD_BYTES_MIN};
+use crate::harness::stub::Load;
 use crate::harness::subject::RouterOptions;
-use crate::harness::summary::{Summary, cpu_ns_per_message, median, spread};
+use crate::harness::summary::{Summary, cpu_ns_per_message, median, rate, spread};
 use crate::harness::table;
 use crate::harness::trial::Measurement;
-use crate::harness::workload::{HEADER_TEMPLATE, TWO_JSON_CONDITIONS};
+use crate::harness::workload::{DEAR_RULES, HEADER_TEMPLATE, Workload};
 
-const SHARD_COUNTS: [u16; 4] = [1, 2, 4, 8];
-const RULES_CASES: [&str; SHARD_COUNTS.len()] = [
-    "rules, 1 shard",
-    "rules, 2 shards",
-    "rules, 4 shards",
-    "rules, 8 shards",
+/// The name, the workload, and the counts of sources and of shards.
+const CASES: [(&str, &Workload, u16, u16); 10] = [
+    ("cheap, 1 shard", &HEADER_TEMPLATE, 1, 1),
+    ("cheap, 4 shards", &HEADER_TEMPLATE, 1, 4),
+    ("cheap, 8 shards", &HEADER_TEMPLATE, 1, 8),
+    ("cheap, 8 sources, 1 shard", &HEADER_TEMPLATE, 8, 1),
+    ("cheap, 8 sources, 8 shards", &HEADER_TEMPLATE, 8, 8),
+    ("dear, 1 shard", &DEAR_RULES, 1, 1),
+    ("dear, 2 shards", &DEAR_RULES, 1, 2),
+    ("dear, 4 shards", &DEAR_RULES, 1, 4),
+    ("dear, 2 sources, 1 shard", &DEAR_RULES, 2, 1),
+    ("dear, 2 sources, 2 shards", &DEAR_RULES, 2, 2),
 ];
-const HAND_OFF_CASES: [&str; SHARD_COUNTS.len()] = [
-    "hand-off, 1 shard",
-    "hand-off, 2 shards",
-    "hand-off, 4 shards",
-    "hand-off, 8 shards",
+
+/// A time per message, with its name.
+type Measure = (&'static str, fn(&Measurement) -> f64);
+const ALL_THREADS: Measure = ("CPU of all threads", cpu_ns_per_message);
+const BUSIEST: Measure = ("CPU of the busiest thread", busiest_cpu_ns_per_message);
+const ELAPSED: Measure = ("elapsed time", |trial| rate(trial).recip());
+
+/// Positions in `CASES` of one shard and of several, what is compared, and the most that the ratio should be.
+const TARGETS: [(usize, usize, Measure, f64); 5] = [
+    (0, 1, ALL_THREADS, 1.1),
+    (0, 2, ALL_THREADS, 1.1),
+    (3, 4, BUSIEST, 1.0 / 6.0),
+    (5, 7, BUSIEST, 1.0 / 3.0),
+    (8, 9, ELAPSED, 1.0 / 1.6),
 ];
-/// Large enough for routing to be the work.
-const RULES_LOAD: Load = Load {
-    payload_bytes: 16 * 1024,
-    ..Load::REFERENCE
-};
-const BUSIER_SHARD_RATIO_MAX: f64 = 0.62;
-const HAND_OFF_RATIO_MAX: f64 = 1.5;
 
 /// The flags of `scaling`.
 #[derive(clap::Args)]
 #[command(mut_arg("shards", |flag| flag.hide(true)))]
 pub struct Options {
-    /// The size of each JSON payload that the rules read. Their target is judged at the default
-    #[arg(long, value_name = "N", default_value_t = RULES_LOAD.payload_bytes)]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::from(PAYLOAD_BYTES_MIN as u64..=PAYLOAD_BYTES_MAX as u64))]
-    payload_bytes: usize,
     #[command(flatten)]
     rounds: Rounds,
     /// Print JSON instead of tables
@@ -58,57 +61,56 @@ pub struct Options {
 #[derive(Serialize)]
 struct Report {
     setup: Setup,
-    rules_load: Load,
-    hand_off_load: Load,
+    load: Load,
     #[serde(flatten)]
     rounds: Rounds,
     workloads: Vec<Summary>,
-    busier_shard: Ratio,
-    hand_off: Vec<Ratio>,
+    ratios: [Ratio; TARGETS.len()],
     model: Vec<Prediction>,
     notes: Vec<String>,
 }
 
-/// A case's CPU time per message over that of one shard in the same round.
+/// A case's time per message over that of one shard in the same round.
 #[derive(Serialize)]
 struct Ratio {
     workload: &'static str,
+    measure: &'static str,
     by_round: Vec<f64>,
     median: f64,
     spread: f64,
     max: f64,
-    /// `None` if the load is not that of the target.
-    met: Option<bool>,
+    met: bool,
 }
 
 impl Ratio {
     fn new(
         workload: &'static str,
         [single, several]: [&[Measurement]; 2],
-        cpu_ns: fn(&Measurement) -> f64,
+        (measure, time): Measure,
         max: f64,
     ) -> Self {
         let by_round: Vec<_> = (single.iter().zip(several))
-            .map(|(single, several)| cpu_ns(several) / cpu_ns(single))
+            .map(|(single, several)| time(several) / time(single))
             .collect();
         let median = median(by_round.iter().copied());
         Self {
             workload,
+            measure,
             spread: spread(&by_round),
             by_round,
             median,
             max,
-            met: Some(median <= max),
+            met: median <= max,
         }
     }
 
-    fn row(&self, measure: &str) -> [String; 5] {
+    fn row(&self) -> [String; 5] {
         [
-            format!("{}: {measure}", self.workload),
+            format!("{}: {}", self.workload, self.measure),
             table::percent(self.median),
             table::percent(self.spread),
-            format!("at most {:.0}%", self.max * 100.0),
-            table::verdict(self.met).to_owned(),
+            format!("at most {:.1}%", self.max * 100.0),
+            table::verdict(Some(self.met)).to_owned(),
         ]
     }
 }
@@ -124,11 +126,10 @@ struct Prediction {
 
 impl Prediction {
     fn of(summary: &Summary) -> Option<Self> {
-        let (thread, &cpu_ns) = (summary.cpu_ns_per_message_by_thread.iter())
-            .max_by(|(_, one), (_, other)| one.total_cmp(other))?;
+        let (thread, cpu_ns) = summary.busiest_thread()?;
         Some(Self {
             workload: summary.workload,
-            first_limit: thread.clone(),
+            first_limit: thread.into(),
             cpu_ns_per_message: cpu_ns,
             messages_per_second: 1e9 / cpu_ns,
         })
@@ -152,48 +153,31 @@ pub fn run(options: &Options) -> Result<()> {
         "`scaling` runs 1, 2, 4 and 8 shards; leave out --shards"
     );
     router.executable()?;
-    let rules_load = Load {
-        payload_bytes: options.payload_bytes,
-        ..RULES_LOAD
-    };
-    let mut cases = Vec::new();
-    for (names, workload, load) in [
-        (RULES_CASES, &TWO_JSON_CONDITIONS, rules_load),
-        (HAND_OFF_CASES, &HEADER_TEMPLATE, Load::REFERENCE),
-    ] {
-        cases.extend(
-            (names.into_iter().zip(SHARD_COUNTS)).map(|(name, shards)| Case {
-                name,
-                workload,
-                router: router.with_shards(shards),
-                load,
-            }),
-        );
-    }
+    let cases = CASES.map(|(name, workload, sources, shards)| {
+        let mut router = router.with_shards(shards);
+        router.sources = sources;
+        Case {
+            name,
+            workload,
+            router,
+            load: Load::REFERENCE,
+        }
+    });
     let trials = options.rounds.run(&cases)?;
-
-    let (rules, hand_off) = trials.split_at(SHARD_COUNTS.len());
-    let mut busier_shard = Ratio::new(
-        RULES_CASES[1],
-        [&rules[0], &rules[1]],
-        busiest_cpu_ns_per_message,
-        BUSIER_SHARD_RATIO_MAX,
-    );
-    busier_shard.met = busier_shard.met.filter(|_| rules_load == RULES_LOAD);
-    let hand_off = (HAND_OFF_CASES.into_iter().zip(hand_off).skip(1))
-        .map(|(name, several)| {
-            let pair = [&hand_off[0][..], several];
-            Ratio::new(name, pair, cpu_ns_per_message, HAND_OFF_RATIO_MAX)
-        })
-        .collect();
+    let ratios = TARGETS.map(|(single, several, measure, max)| {
+        Ratio::new(
+            cases[several].name,
+            [&trials[single], &trials[several]],
+            measure,
+            max,
+        )
+    });
     let (workloads, notes) = rounds::condense(&cases, trials);
     let report = Report {
         setup: Setup::of_several_shard_counts(router),
-        rules_load,
-        hand_off_load: Load::REFERENCE,
+        load: Load::REFERENCE,
         rounds: options.rounds,
-        busier_shard,
-        hand_off,
+        ratios,
         model: workloads.iter().filter_map(Prediction::of).collect(),
         workloads,
         notes,
@@ -209,20 +193,18 @@ fn busiest_cpu_ns_per_message(trial: &Measurement) -> f64 {
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "{}", self.setup)?;
-        writeln!(formatter, "Load:   rules: {}", self.rules_load)?;
-        writeln!(formatter, "        hand-off: {}", self.hand_off_load)?;
+        writeln!(formatter, "Load:   {}, for each source", self.load)?;
         writeln!(formatter, "{}\n", self.rounds)?;
         writeln!(formatter, "{}", rounds::overview(&self.workloads))?;
 
         let header = [
-            "CPU/message over one shard's",
+            "per message, over one shard's",
             "median",
             "spread",
             "target",
             "",
         ];
-        let rows = std::iter::once(self.busier_shard.row("the busier one"))
-            .chain(self.hand_off.iter().map(|ratio| ratio.row("all threads")));
+        let rows = self.ratios.iter().map(Ratio::row);
         writeln!(formatter, "{}", table::render(header, rows))?;
 
         writeln!(

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
 
 use super::stub::{Load, Stub, Tracker};
 use super::subject::{RouterOptions, Subject};
@@ -18,8 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Rig<'a> {
     /// The child.
     pub subject: Subject,
-    /// Its source and sink.
-    pub stub: Stub,
+    /// Each of its sources with its sink.
+    pub stubs: Vec<Stub>,
     router: &'a RouterOptions,
     watch: &'a Watch,
 }
@@ -33,14 +34,45 @@ impl<'a> Rig<'a> {
         watch: &'a Watch,
     ) -> Result<Self> {
         let routing = workload.routing.as_ref();
-        let stub = Stub::listen(load, routing)?;
-        let subject = Subject::start(router, routing, stub.ports()?, load.window)?;
+        let stubs: Vec<_> = (0..router.sources)
+            .map(|_| Stub::listen(load, routing))
+            .collect::<Result<_>>()?;
+        let ports: Vec<_> = stubs.iter().map(Stub::ports).collect::<Result<_>>()?;
+        let subject = Subject::start(router, routing, &ports, load.window)?;
         Ok(Self {
             subject,
-            stub,
+            stubs,
             router,
             watch,
         })
+    }
+
+    /// The first stub, for a measurement that has no use for more.
+    pub fn stub(&mut self) -> &mut Stub {
+        &mut self.stubs[0]
+    }
+
+    /// A count, summed over the stubs.
+    pub fn total(&mut self, count: impl Fn(&Tracker) -> u64) -> u64 {
+        self.stubs
+            .iter_mut()
+            .map(|stub| count(stub.tracker()))
+            .sum()
+    }
+
+    /// Starts or stops the flow of every source.
+    pub fn set_publishing(&mut self, publishing: bool) {
+        (self.stubs.iter_mut()).for_each(|stub| stub.set_publishing(publishing));
+    }
+
+    /// The latencies of all sources since the last call.
+    pub fn take_latency_ns(&mut self) -> Histogram<u64> {
+        let each = self
+            .stubs
+            .iter_mut()
+            .map(|stub| stub.tracker().take_latency_ns());
+        each.reduce(|sum, other| sum + other)
+            .expect("there is a stub")
     }
 
     /// Runs `generate` off the child's CPUs, and adds the child's log to an error.
@@ -69,7 +101,7 @@ impl<'a> Rig<'a> {
             stub.is_ready()
         })?;
         ensure!(
-            self.stub.is_ready(),
+            self.stubs.iter().all(Stub::is_ready),
             "the process under test did not subscribe at the source and connect to the sink within {PATIENCE:?}"
         );
         Ok(())
@@ -90,13 +122,16 @@ impl<'a> Rig<'a> {
 
     /// Stops the source, and fails unless every message arrives and is acknowledged.
     pub fn drain(&mut self, on_progress: impl FnMut(&Tracker)) -> Result<()> {
-        self.stub.set_publishing(false);
+        self.set_publishing(false);
         self.run_while_moving(
             "draining",
             |tracker| tracker.check_settled().is_ok(),
             on_progress,
         )?;
-        Ok(self.stub.tracker().check_settled()?)
+        Ok(self
+            .stubs
+            .iter_mut()
+            .try_for_each(|stub| stub.tracker().check_settled())?)
     }
 
     /// Serves the stub until it is `done`, or messages have stopped moving.
@@ -106,14 +141,15 @@ impl<'a> Rig<'a> {
         done: impl Fn(&Tracker) -> bool,
         mut on_progress: impl FnMut(&Tracker),
     ) -> Result<()> {
-        let position = |tracker: &Tracker| (tracker.acknowledged(), tracker.verified());
+        let position = |tracker: &Tracker| tracker.acknowledged() + tracker.verified();
         let mut moved = Instant::now();
-        while !done(self.stub.tracker()) && moved.elapsed() < PATIENCE {
-            let before = position(self.stub.tracker());
+        while !self.stubs.iter_mut().all(|stub| done(stub.tracker())) && moved.elapsed() < PATIENCE
+        {
+            let before = self.total(position);
             self.run_until(phase, Instant::now() + TICK, |stub| done(stub.tracker()))?;
-            if position(self.stub.tracker()) != before {
+            if self.total(position) != before {
                 moved = Instant::now();
-                on_progress(self.stub.tracker());
+                on_progress(self.stub().tracker());
             }
         }
         Ok(())
@@ -127,15 +163,15 @@ impl<'a> Rig<'a> {
         done: impl Fn(&mut Stub) -> bool,
     ) -> Result<()> {
         let mut now = Instant::now();
-        while now < deadline && !done(&mut self.stub) {
-            let verified = self.stub.tracker().verified();
+        while now < deadline && !self.stubs.iter_mut().all(&done) {
+            let verified = self.total(Tracker::verified);
             self.watch
                 .set_status(format!("{phase}, {verified} messages verified"));
             self.watch.check_not_cancelled()?;
             self.subject.check_alive()?;
             let tick_end = deadline.min(now + TICK);
-            while now < tick_end && !done(&mut self.stub) {
-                self.stub.turn(tick_end - now)?;
+            while now < tick_end && !self.stubs.iter_mut().all(&done) {
+                Stub::turn_all(&mut self.stubs, tick_end - now)?;
                 now = Instant::now();
             }
         }

@@ -9,8 +9,8 @@ use super::table;
 use super::trial::Measurement;
 use super::workload::{RELAY, Workload};
 
-/// From this share of the time on a CPU, the generator counts as the limit.
-const GENERATOR_SHARE_LIMIT: f64 = 0.9;
+/// From this share of the time on a CPU, a thread counts as the limit.
+const SATURATED_SHARE: f64 = 0.9;
 
 /// One workload's figures. Rates, CPU times and shares are medians over the trials.
 #[derive(Serialize)]
@@ -55,6 +55,20 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The name of the busiest thread, and its CPU time per message.
+    pub fn busiest_thread(&self) -> Option<(&str, f64)> {
+        let threads = self.cpu_ns_per_message_by_thread.iter();
+        threads
+            .map(|(name, &cpu_ns)| (name.as_str(), cpu_ns))
+            .max_by(|(_, one), (_, other)| one.total_cmp(other))
+    }
+
+    /// The thread that was the limit, if one was on a CPU nearly all of the time.
+    pub fn saturated_thread(&self) -> Option<&str> {
+        let (name, cpu_ns) = self.busiest_thread()?;
+        (cpu_ns * self.messages_per_second / 1e9 >= SATURATED_SHARE).then_some(name)
+    }
+
     /// A table's row: the name, the rate, its spread, the CPU time, and the counts of verified and repeated messages.
     pub fn brief_row(&self) -> [String; 6] {
         [
@@ -126,26 +140,33 @@ pub fn summarise(runs: &[(&Workload, Vec<Measurement>)], targets_apply: bool) ->
         let median_rate = median_of(rate);
         let ratio_to = |name| figure_of(name, rate).map(|baseline| median_rate / baseline);
         let generator_cpu_share = median_of(|trial| share(trial, trial.generator.running_ns));
+        let cpu_ratio_to = |name| {
+            figure_of(name, cpu_ns_per_message)
+                .map(|baseline_ns| baseline_ns / median_of(cpu_ns_per_message))
+        };
         Summary {
             workload: workload.name,
             messages_per_second: median_rate,
             spread: spread(&rates),
             messages_per_second_by_trial: rates,
             ratio_to_relay: ratio_to(RELAY.name),
-            cpu_ratio_to_relay: figure_of(RELAY.name, cpu_ns_per_message)
-                .map(|relay_ns| relay_ns / median_of(cpu_ns_per_message)),
+            cpu_ratio_to_relay: cpu_ratio_to(RELAY.name),
             target: workload.target.as_ref().map(|target| Verdict {
                 baseline: target.baseline,
                 ratio_min: target.ratio_min,
-                met: ratio_to(target.baseline)
-                    .filter(|_| targets_apply)
-                    .map(|ratio| ratio >= target.ratio_min),
+                met: if target.is_by_cpu {
+                    cpu_ratio_to(target.baseline)
+                } else {
+                    ratio_to(target.baseline)
+                }
+                .filter(|_| targets_apply)
+                .map(|ratio| ratio >= target.ratio_min),
             }),
             cpu_ns_per_message: median_of(cpu_ns_per_message),
             cpu_ns_per_message_by_thread: cpu_by_thread(trials),
             cpu_share: median_of(|trial| share(trial, running_ns(trial))),
             generator_cpu_share,
-            generator_was_limit: generator_cpu_share >= GENERATOR_SHARE_LIMIT,
+            generator_was_limit: generator_cpu_share >= SATURATED_SHARE,
             cpu_wait_share: median_of(wait_share),
             resident_bytes_peak: trials
                 .iter()
@@ -262,7 +283,7 @@ mod tests {
         let runs = [
             (&RELAY, trials(&[1100, 600, 1000], 950)),
             (&HEADER_TEMPLATE, trials(&[340, 360], 400)),
-            (&TWO_JSON_CONDITIONS, trials(&[199], 400)),
+            (&TWO_JSON_CONDITIONS, trials(&[249], 400)),
         ];
         let met = |summary: &Summary| summary.target.as_ref().unwrap().met;
         let summaries = summarise(&runs, true);
@@ -280,7 +301,7 @@ mod tests {
             (header.ratio_to_relay, met(header)),
             (Some(0.35), Some(true))
         );
-        assert!((json.cpu_ratio_to_relay.unwrap() - 0.199).abs() < 1e-9);
+        assert!((json.cpu_ratio_to_relay.unwrap() - 0.249).abs() < 1e-9);
         assert_eq!(met(json), Some(false));
         assert_eq!(met(&summarise(&runs, false)[1]), None);
         assert_eq!(met(&summarise(&runs[1..], true)[0]), None);

@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 
 use super::disk::Footprint;
 use super::rig::Rig;
-use super::stub::{Load, Shape};
+use super::stub::{Load, Shape, Tracker};
 use super::subject::RouterOptions;
 use super::usage::{Memory, ProcessTime, ThreadTime};
 use super::watch::Watch;
@@ -65,20 +65,22 @@ impl Trial<'_> {
     pub fn run_shaped(&self, shape: Shape, watch: &Watch) -> Result<Measurement> {
         let load = self.load.unwrap_or(Load::REFERENCE);
         let mut rig = Rig::start(self.workload, self.router, load, watch)?;
-        rig.stub.set_shape(shape)?;
+        rig.stubs
+            .iter_mut()
+            .try_for_each(|stub| stub.set_shape(shape))?;
         rig.drive(|rig| self.generate(rig))
             .with_context(|| format!("workload {} failed", self.workload.name))
     }
 
     fn generate(&self, rig: &mut Rig<'_>) -> Result<Measurement> {
         rig.connect()?;
-        rig.stub.set_publishing(self.load.is_some());
+        rig.set_publishing(self.load.is_some());
         rig.run_for("warming up", self.warmup)?;
 
         let pid = rig.subject.pid();
-        rig.stub.tracker().take_latency_ns();
-        let verified_before = rig.stub.tracker().verified();
-        let backlog_before = rig.stub.tracker().backlog();
+        rig.take_latency_ns();
+        let verified_before = rig.total(Tracker::verified);
+        let backlog_before = rig.total(Tracker::backlog);
         let child_before = ProcessTime::read(pid)?;
         let generator_before = ThreadTime::of_this_thread()?;
         let started = Instant::now();
@@ -87,9 +89,9 @@ impl Trial<'_> {
         let generator = ThreadTime::of_this_thread()?.since(&generator_before);
         let threads = ProcessTime::read(pid)?.since(&child_before);
         let memory = Memory::read(pid)?;
-        let messages = rig.stub.tracker().verified() - verified_before;
-        let backlog_after = rig.stub.tracker().backlog();
-        let latency_ns = rig.stub.tracker().take_latency_ns();
+        let messages = rig.total(Tracker::verified) - verified_before;
+        let backlog_after = rig.total(Tracker::backlog);
+        let latency_ns = rig.take_latency_ns();
 
         rig.drain(|_| ())?;
         ensure!(
@@ -106,9 +108,9 @@ impl Trial<'_> {
             threads,
             generator,
             memory,
-            window: rig.stub.window(),
-            verified: rig.stub.tracker().verified(),
-            duplicates: rig.stub.tracker().duplicates(),
+            window: rig.stub().window(),
+            verified: rig.total(Tracker::verified),
+            duplicates: rig.total(Tracker::duplicates),
             backlog_before,
             backlog_after,
         })

@@ -65,6 +65,8 @@ pub struct Routing {
     pub mode: DeliveryMode,
     /// The route's further keys, as YAML without indentation.
     pub route_yaml: &'static str,
+    /// How many rules that match nothing come before those of `route_yaml`.
+    pub idle_rules: usize,
     /// The same decision, made without the router's code.
     pub destination: fn(&Content) -> Destination,
 }
@@ -76,6 +78,8 @@ pub struct Goal {
     pub baseline: &'static str,
     /// This workload's median rate over the baseline's.
     pub ratio_min: f64,
+    /// Whether the rates are per second of CPU time, which the generator does not cap.
+    pub is_by_cpu: bool,
 }
 
 /// Something to measure.
@@ -90,7 +94,7 @@ pub struct Workload {
 }
 
 /// Every workload of `stub`, in the order of the report.
-pub const ALL: [&Workload; 3] = [&RELAY, &HEADER_TEMPLATE, &TWO_JSON_CONDITIONS];
+pub const ALL: [&Workload; 4] = [&RELAY, &HEADER_TEMPLATE, &TWO_JSON_CONDITIONS, &DEAR_RULES];
 
 /// The floor: the same bytes through the same sockets, unparsed.
 pub const RELAY: Workload = Workload {
@@ -105,46 +109,30 @@ pub const HEADER_TEMPLATE: Workload = Workload {
     routing: Some(BY_HEADERS),
     target: Some(Goal {
         baseline: RELAY.name,
-        ratio_min: 0.35,
+        ratio_min: 0.33,
+        is_by_cpu: true,
     }),
 };
 
 /// A rule reads two fields of the payload to choose between two bindings.
 pub const TWO_JSON_CONDITIONS: Workload = Workload {
     name: "two-json-conditions",
-    routing: Some(Routing {
-        bindings: &[
-            ("urgent", "processed/urgent"),
-            ("routine", "processed/routine"),
-        ],
-        mode: DeliveryMode::DirectHold,
-        route_yaml: "\
-resolver:
-  type: rules
-  default_binding: routine
-  rules:
-    - binding_id: urgent
-      match:
-        - {field: $.priority, operator: eq, value: high}
-        - {field: $.metadata.region, operator: in, value: [us-west-1, eu-west-1]}",
-        destination: |content| {
-            let urgent = content.payload_priority == "high"
-                && matches!(content.payload_region, "us-west-1" | "eu-west-1");
-            let (binding, topic) = if urgent {
-                (0, "processed/urgent")
-            } else {
-                (1, "processed/routine")
-            };
-            Destination {
-                binding,
-                topic: topic.to_owned(),
-            }
-        },
-    }),
+    routing: Some(BY_PAYLOAD),
     target: Some(Goal {
         baseline: RELAY.name,
-        ratio_min: 0.2,
+        ratio_min: 0.25,
+        is_by_cpu: true,
     }),
+};
+
+/// The same behind hundreds of regular expressions, so that routing is nearly all of the work.
+pub const DEAR_RULES: Workload = Workload {
+    name: "dear-rules",
+    routing: Some(Routing {
+        idle_rules: 400,
+        ..BY_PAYLOAD
+    }),
+    target: None,
 };
 
 /// The header template again, as the baseline of [`AUTO`] and [`SHARED_OUTBOX`].
@@ -173,7 +161,8 @@ pub const SHARED_OUTBOX: Workload = Workload {
     }),
     target: Some(Goal {
         baseline: DIRECT_HOLD.name,
-        ratio_min: 0.5,
+        ratio_min: 0.65,
+        is_by_cpu: false,
     }),
 };
 
@@ -181,11 +170,43 @@ const BY_HEADERS: Routing = Routing {
     bindings: &[("by-headers", "processed/{region}/{event_type}")],
     mode: DeliveryMode::DirectHold,
     route_yaml: "",
+    idle_rules: 0,
     destination: |content| Destination {
         binding: 0,
         topic: format!(
             "processed/{}/{}",
             content.header_region, content.header_event_type
         ),
+    },
+};
+
+const BY_PAYLOAD: Routing = Routing {
+    bindings: &[
+        ("urgent", "processed/urgent"),
+        ("routine", "processed/routine"),
+    ],
+    mode: DeliveryMode::DirectHold,
+    idle_rules: 0,
+    route_yaml: "\
+resolver:
+  type: rules
+  default_binding: routine
+  rules:
+    - binding_id: urgent
+      match:
+        - {field: $.priority, operator: eq, value: high}
+        - {field: $.metadata.region, operator: in, value: [us-west-1, eu-west-1]}",
+    destination: |content| {
+        let urgent = content.payload_priority == "high"
+            && matches!(content.payload_region, "us-west-1" | "eu-west-1");
+        let (binding, topic) = if urgent {
+            (0, "processed/urgent")
+        } else {
+            (1, "processed/routine")
+        };
+        Destination {
+            binding,
+            topic: topic.to_owned(),
+        }
     },
 };

@@ -29,9 +29,9 @@ const RATE_HEADER: [&str; 7] = [
     "messages/s",
     "spread",
     "of relay",
+    "of relay by CPU",
     "target",
     "",
-    "of relay by CPU",
 ];
 const COST_HEADER: [&str; 5] = ["cost", "CPU/message", "CPU", "generator CPU", "peak RSS"];
 const LATENCY_HEADER: [&str; 5] = ["latency, source to sink", "p50", "p99", "p99.9", "max"];
@@ -45,7 +45,7 @@ pub struct Options {
     workload: Vec<String>,
     #[command(flatten)]
     traffic: TrafficOptions,
-    /// Send this many messages per second, and count latency from when each was due [default: as fast as the window allows]
+    /// Send this many messages per second from each source, and count latency from when each was due [default: as fast as the window allows]
     #[arg(long, value_name = "N")]
     rate: Option<NonZeroU32>,
     /// The count of messages in flight
@@ -101,8 +101,14 @@ pub fn run(options: &Options) -> Result<()> {
         .filter(|workload| {
             options.workload.is_empty() || options.workload.iter().any(|name| name == workload.name)
         })
+        // The relay has one connection each way.
+        .filter(|workload| workload.routing.is_some() || router.sources == 1)
         .map(|workload| (workload, Vec::new()))
         .collect();
+    anyhow::ensure!(
+        !runs.is_empty(),
+        "the relay has one source; leave out --sources"
+    );
     if runs.iter().any(|(workload, _)| workload.routing.is_some()) {
         router.executable()?;
     }
@@ -130,7 +136,10 @@ pub fn run(options: &Options) -> Result<()> {
     }
     drop(watch);
 
-    let is_reference = load == Load::REFERENCE && shape == Shape::default() && router.shards == 1;
+    let is_reference = load == Load::REFERENCE
+        && shape == Shape::default()
+        && router.shards == 1
+        && router.sources == 1;
     let mut workloads = summarise(&runs, is_reference);
     let mut misses = Vec::new();
     if let Some(rate) = rate {
@@ -255,16 +264,16 @@ fn rate_row(summary: &Summary) -> [String; 7] {
             .ratio_to_relay
             .map(table::percent)
             .unwrap_or_default(),
-        target
-            .map(|target| format!("{:.0}% of {}", target.ratio_min * 100.0, target.baseline))
-            .unwrap_or_default(),
-        target
-            .map_or("", |target| table::verdict(target.met))
-            .to_owned(),
         summary
             .cpu_ratio_to_relay
             .map(table::percent)
             .unwrap_or_default(),
+        target
+            .map(|target| format!("{:.0}% by CPU", target.ratio_min * 100.0))
+            .unwrap_or_default(),
+        target
+            .map_or("", |target| table::verdict(target.met))
+            .to_owned(),
     ]
 }
 

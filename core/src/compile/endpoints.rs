@@ -32,6 +32,11 @@ pub(super) const SESSION_KEYS: &[Key] = &[
         Shape::Choice(&["single", "per_shard"]),
         "Whether each shard sends on a connection of its own; `single` by default.",
     ),
+    Key::new(
+        "receive_connections",
+        Shape::Integer,
+        "How many connections share its messages, each on a shard of its own if there are enough. Order is kept only within each. 1 by default.",
+    ),
     OPTIONS,
     Key::new(
         "broker_id",
@@ -77,6 +82,7 @@ pub(super) struct SessionEntry {
     pub transport: Option<usize>,
     pub mode: Option<SessionMode>,
     pub per_shard: bool,
+    pub receive_connections: u16,
 }
 
 /// What a receiver or sender belongs to, as positions. Those of one home are planned together.
@@ -152,6 +158,9 @@ fn read_session(entry: &Section<'_>, transports: &[Arc<dyn Transport>]) -> Sessi
             .get("connections")
             .and_then(|setting| setting.choice(&connections))
             .unwrap_or(false),
+        receive_connections: (entry.get("receive_connections"))
+            .and_then(|setting| setting.integer(1..=256))
+            .unwrap_or(1),
     }
 }
 

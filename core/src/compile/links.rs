@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::catalog::Entry;
-use super::endpoints::{Declared, Home};
+use super::endpoints::{Declared, Home, SessionEntry};
 use crate::plan::{Fingerprint, PlannedLink};
 use crate::ports::settings::Settings;
 use crate::ports::{Endpoint, Endpoints, LinkPlan, ReceiverPlan, SenderPlan, Session, SessionMode};
@@ -54,6 +54,9 @@ pub(super) fn plan(declared: &Declared<'_>, settings: &Settings) -> Links {
         let session = home
             .session
             .map(|position| &declared.sessions.entries[position]);
+        if let Some(session) = session {
+            add_siblings(&mut planned, session);
+        }
         let exclusive = session.filter(|entry| entry.value.mode == Some(SessionMode::Exclusive));
         let members = [&group.receivers, &group.senders]
             .map(|members| members.iter().map(|entry| (entry.id, *entry)).collect());
@@ -66,6 +69,50 @@ pub(super) fn plan(declared: &Declared<'_>, settings: &Settings) -> Links {
             }));
     }
     links
+}
+
+/// Adds the links that `receive_connections` asks for.
+fn add_siblings(links: &mut Vec<LinkPlan>, session: &Entry<'_, SessionEntry>) {
+    let Some(setting) = session.section.get("receive_connections") else {
+        return;
+    };
+    let receiving = Vec::from_iter(
+        links
+            .iter()
+            .filter(|link| !link.receivers.is_empty())
+            .cloned(),
+    );
+    for (link, number) in receiving
+        .iter()
+        .flat_map(|link| (2..=session.value.receive_connections).map(move |number| (link, number)))
+    {
+        let sibling = match session.value.mode {
+            Some(SessionMode::Exclusive) => {
+                Err("an exclusive session has one consumer; remove one of the two")
+            }
+            _ if link
+                .receivers
+                .iter()
+                .any(|receiver| receiver.copies_to_every_replica) =>
+            {
+                Err(
+                    "each connection would get every message; write each topic as `$share/GROUP/FILTER`",
+                )
+            }
+            _ => link.connector.sibling(number),
+        };
+        match sibling {
+            Ok(connector) => links.push(LinkPlan {
+                name: format!("{} (connection {number})", link.name),
+                senders: Vec::new(),
+                connector,
+                ..link.clone()
+            }),
+            Err(cause) => {
+                return setting.error(format!("`receive_connections` must be 1, as {cause}"));
+            }
+        }
+    }
 }
 
 impl Links {

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use crate::time::Now;
+use crate::time::{Moment, Now};
 
 /// A socket of one [`Io`]. Its number may be reused after [`Io::close`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,11 @@ pub type Dial = Box<dyn FnOnce() -> io::Result<std::net::TcpStream> + Send>;
 pub trait Io {
     /// Reads the clocks.
     fn now(&mut self) -> Now;
+
+    /// A reading by which to measure how long some work takes.
+    fn stopwatch(&mut self) -> Moment {
+        self.now().moment
+    }
 
     /// The CPU time that the shard has used.
     fn cpu_time(&mut self) -> std::time::Duration {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::bridging::Retirement;
-use super::ledger::{Holdings, Ledger};
+use super::ledger::{Holdings, Ledger, LedgerKey};
 use super::{Io, ScratchRange, Sender};
 use crate::message::{Envelope, Limits, Reason};
 use crate::time::{Moment, Now};
@@ -281,6 +281,18 @@ pub trait Connector: Any + Send + Sync {
         None
     }
 
+    /// A link that competes with this one for the same messages, and sends nothing. The first has the `number` 2.
+    /// An error gives the cause and the fix.
+    fn sibling(&self, _number: u16) -> Result<Arc<dyn Connector>, &'static str> {
+        Err("this transport receives on one connection; use several sessions")
+    }
+
+    /// If `key` is that of one of its siblings: a link that leaves what that has at the broker, and dead-letters
+    /// what is queued there.
+    fn retired_sibling(&self, _key: &LedgerKey) -> Option<Arc<dyn Connector>> {
+        None
+    }
+
     /// The same link, fitted to what its routes do, if that makes a difference.
     fn fitted_to(&self, _usage: SourceUse) -> Option<Arc<dyn Connector>> {
         None
@@ -303,6 +315,8 @@ pub trait Connector: Any + Send + Sync {
 pub struct LinkSetup {
     /// The number of its shard.
     pub shard: usize,
+    /// How many shards there are.
+    pub shard_count: usize,
     /// Earns the shard a turn, from any thread.
     pub waker: Waker,
     /// The limits on messages.

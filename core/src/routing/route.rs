@@ -139,11 +139,6 @@ impl Route {
         self.resolver.has_bridges()
     }
 
-    /// Whether its rules read the payload, which then is most of the work on a message.
-    pub fn has_payload_rules(&self) -> bool {
-        self.resolver.reads_payload()
-    }
-
     /// Whether the shard key is a `$.` path, or a field that a processor may write. Then
     /// [`decide`](Self::decide) finds it, so that no work is done twice.
     #[inline]

@@ -15,9 +15,9 @@ use slab::Slab;
 use super::Reactor;
 use crate::shard::mail::doorbell::Doorbell;
 
-/// What a turn reads of one socket, for each shard that shares the work. A turn that took a source's whole
+/// What a turn reads of one socket. A turn that took a source's whole
 /// window would leave its peers idle while it works, and would then wait for them.
-const TURN_BYTES_PER_SHARD: usize = 96 << 10;
+const TURN_BYTES: usize = 96 << 10;
 
 /// The monotonic clock of all shards. It runs on while the host is suspended, as a lease does. It
 /// starts at the Unix time, so that a moment which an earlier process stored still gives a latency.
@@ -50,7 +50,6 @@ pub(crate) struct Surroundings {
     pub doorbell: Arc<Doorbell>,
     pub clock: Clock,
     pub scratch_dir: PathBuf,
-    pub shard_count: usize,
 }
 
 struct Open {
@@ -129,6 +128,10 @@ impl Io for Machine<'_> {
         }
     }
 
+    fn stopwatch(&mut self) -> Moment {
+        self.surroundings.clock.moment()
+    }
+
     fn cpu_time(&mut self) -> Duration {
         clock_gettime(ClockId::ThreadCPUTime)
             .try_into()
@@ -158,7 +161,7 @@ impl Io for Machine<'_> {
         if std::mem::replace(&mut open.turn, self.turn) != self.turn {
             open.read_bytes = 0;
         }
-        if open.read_bytes >= TURN_BYTES_PER_SHARD * self.surroundings.shard_count {
+        if open.read_bytes >= TURN_BYTES {
             self.has_left_input = true;
             return Err(ErrorKind::WouldBlock.into());
         }

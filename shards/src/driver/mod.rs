@@ -1,8 +1,9 @@
 //! Drivers: the thin layer that moves a shard's bytes and lets it sleep.
 //!
-//! Both drivers run the one loop in [`drive`], and differ only in their [`Reactor`].
+//! All drivers run the one loop in [`drive`], and differ only in their [`Reactor`].
 
 mod epoll;
+mod glommio;
 mod machine;
 mod pace;
 #[cfg(test)]
@@ -32,6 +33,8 @@ pub enum Driver {
     Uring,
     /// epoll.
     Epoll,
+    /// io_uring, through the glommio runtime.
+    Glommio,
 }
 
 /// What is ready to drive a shard on the thread that made it.
@@ -44,6 +47,10 @@ impl Executor {
 
     pub fn epoll() -> io::Result<Self> {
         Ok(Self(Box::new(epoll::Epoll::new()?)))
+    }
+
+    pub fn glommio() -> io::Result<Self> {
+        Ok(Self(Box::new(glommio::Glommio::new()?)))
     }
 
     /// Drives `shard` until it has finished.

@@ -1,4 +1,4 @@
-//! Both reactors against real sockets. A wake-up that is lost shows as a wait that runs out.
+//! Each reactor against real sockets. A wake-up that is lost shows as a wait that runs out.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -8,9 +8,10 @@ use super::{Executor, Reactor};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-fn on_both(test: impl Fn(&mut dyn Reactor)) {
+fn on_each(test: impl Fn(&mut dyn Reactor)) {
     test(&mut *Executor::uring().unwrap().0);
     test(&mut *Executor::epoll().unwrap().0);
+    test(&mut *Executor::glommio().unwrap().0);
 }
 
 fn connect(reactor: &mut dyn Reactor) -> (usize, TcpStream) {
@@ -43,7 +44,7 @@ fn read_soon(
 
 #[test]
 fn writes_of_any_size_come_back_whole_and_in_order_through_full_sockets() {
-    on_both(|reactor| {
+    on_each(|reactor| {
         let (stream, peer) = connect(reactor);
         let echo = std::thread::spawn(move || std::io::copy(&mut &peer, &mut &peer).unwrap());
         let mut chance = fastrand::Rng::with_seed(1);
@@ -74,7 +75,7 @@ fn writes_of_any_size_come_back_whole_and_in_order_through_full_sockets() {
 
 #[test]
 fn an_end_behind_the_last_bytes_is_seen() {
-    on_both(|reactor| {
+    on_each(|reactor| {
         let ((stream, mut peer), mut buffer) = (connect(reactor), [0; 16]);
         assert_eq!(
             reactor.read(stream, &mut buffer).unwrap_err().kind(),
@@ -90,7 +91,7 @@ fn an_end_behind_the_last_bytes_is_seen() {
 
 #[test]
 fn a_close_sends_the_last_write_and_ends_a_receive_that_waits() {
-    on_both(|reactor| {
+    on_each(|reactor| {
         // More than the ring has entries.
         let pairs: Vec<_> = (0..300).map(|_| connect(reactor)).collect();
         pairs
@@ -110,7 +111,7 @@ fn a_close_sends_the_last_write_and_ends_a_receive_that_waits() {
 
 #[test]
 fn a_write_to_a_peer_that_has_gone_fails() {
-    on_both(|reactor| {
+    on_each(|reactor| {
         let (stream, mut peer) = connect(reactor);
         reactor.write_deferred(stream, b"unread").unwrap();
         reactor.wait(Duration::ZERO).unwrap();
@@ -128,7 +129,7 @@ fn a_write_to_a_peer_that_has_gone_fails() {
 
 #[test]
 fn a_plain_write_reaches_the_socket_at_once_behind_what_was_deferred() {
-    on_both(|reactor| {
+    on_each(|reactor| {
         let ((stream, mut peer), mut buffer) = (connect(reactor), [0; 2]);
         reactor.write_deferred(stream, b"a").unwrap();
         reactor.write(stream, b"b").unwrap();
@@ -140,7 +141,7 @@ fn a_plain_write_reaches_the_socket_at_once_behind_what_was_deferred() {
 /// A short read had marked the socket as empty, which hid a broker's DISCONNECT from a link that had paused.
 #[test]
 fn the_last_words_of_a_peer_can_be_read_after_a_write_has_failed() {
-    on_both(|reactor| {
+    on_each(|reactor| {
         let ((stream, mut peer), mut buffer) = (connect(reactor), [0; 16]);
         peer.write_all(b"hello").unwrap();
         assert_eq!(read_soon(reactor, stream, &mut buffer).unwrap(), 5);
@@ -154,7 +155,7 @@ fn the_last_words_of_a_peer_can_be_read_after_a_write_has_failed() {
 
 #[test]
 fn every_wake_from_another_thread_ends_a_wait() {
-    on_both(|reactor| {
+    on_each(|reactor| {
         for _ in 0..100 {
             let waker = reactor.waker();
             let thread = std::thread::spawn(move || waker.wake());

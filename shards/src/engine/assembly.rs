@@ -83,6 +83,7 @@ pub(crate) fn assemble(
         let (remote, commands) = crossbeam_channel::unbounded();
         let setup = LinkSetup {
             shard,
+            shard_count: topology.shard_count,
             waker: Waker::from(doorbell.clone()),
             limits: plan.settings.limits,
             data_dir: plan.settings.data_dir.clone(),

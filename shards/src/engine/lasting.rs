@@ -1,9 +1,12 @@
 //! A session that loses its last receiver is ephemeral by default, and connecting so would discard
-//! what its broker has queued. It stays lasting instead, which has that queue dead-lettered.
+//! what its broker has queued. It stays lasting instead, which has that queue dead-lettered. So does a connection
+//! that a lower `receive_connections` leaves out, to which the broker would go on giving a share.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use shardbridge_core::plan::Plan;
+use shardbridge_core::ports::Connector;
 
 use crate::store::book::LedgerError;
 use crate::subscriptions::Ledgers;
@@ -15,21 +18,35 @@ pub(super) fn keep_sessions(
     earlier: &[PlacedLink],
     ledger: &Ledgers,
 ) -> Result<(), LedgerError> {
-    let candidates: Vec<_> = (plan.links.iter_mut())
-        .filter_map(|link| Some((link.connector.lasting()?, link)))
-        .collect();
-    if candidates.is_empty() {
-        return Ok(());
-    }
     // The ledger forgets a filter at its UNSUBACK, which can be long before the queue is empty.
-    let known: BTreeSet<_> = (earlier.iter())
+    let mut known: BTreeSet<_> = (earlier.iter())
         .filter_map(|link| Some(link.plan.connector.holdings()?.key))
         .chain(ledger.embedded_pages()?.into_iter().map(|page| page.key))
         .collect();
-    for (lasting, link) in candidates {
-        if (lasting.holdings()).is_some_and(|holdings| known.contains(&holdings.key)) {
+    for link in &mut plan.links {
+        let is_known = |lasting: &Arc<dyn Connector>| {
+            (lasting.holdings()).is_some_and(|holdings| known.contains(&holdings.key))
+        };
+        if let Some(lasting) = link.connector.lasting().filter(is_known) {
             link.plan.connector = lasting;
         }
+    }
+    for holdings in plan
+        .links
+        .iter()
+        .filter_map(|link| link.connector.holdings())
+    {
+        known.remove(&holdings.key);
+    }
+    for key in known {
+        let retired = plan.links.iter().find_map(|link| {
+            let (connector, mut retired) = (link.connector.retired_sibling(&key)?, link.clone());
+            retired.plan.connector = connector;
+            retired.plan.name = format!("{} (retiring {})", link.name, key.identity);
+            (retired.plan.receivers, retired.plan.senders) = Default::default();
+            Some(retired)
+        });
+        plan.links.extend(retired);
     }
     Ok(())
 }

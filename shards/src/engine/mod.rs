@@ -363,7 +363,6 @@ impl Engine {
                     doorbell: remote.doorbell.clone(),
                     clock: handle.clock,
                     scratch_dir: scratch_dir.clone(),
-                    shard_count: options.shards,
                 },
                 parts,
                 writer,

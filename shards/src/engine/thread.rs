@@ -110,6 +110,7 @@ fn executor(cpu: Option<usize>, driver: Driver) -> Result<Executor, EngineError>
     }
     match driver {
         Driver::Epoll => Ok(Executor::epoll()?),
+        Driver::Glommio => Executor::glommio().map_err(EngineError::Uring),
         Driver::Auto | Driver::Uring => Executor::uring().map_err(EngineError::Uring),
     }
 }

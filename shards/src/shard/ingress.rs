@@ -2,7 +2,7 @@
 //! and is acknowledged when that slot is safe.
 
 use shardbridge_core::message::{Reason, ReasonCode};
-use shardbridge_core::ports::{Arrival, Fault, Room};
+use shardbridge_core::ports::{Arrival, Fault, Io};
 use shardbridge_core::routing::Ordering;
 use shardbridge_core::time::Moment;
 use smallvec::SmallVec;
@@ -10,28 +10,14 @@ use typed_index_collections::TiVec;
 
 use super::egress::{Egress, Onward};
 use super::exits::Exits;
-use super::link::{Inlet, Links, Share, Slot};
+use super::link::{Inlet, Links, Slot};
 use super::pass::Pass;
+use super::reorder::Reorder;
 use super::router::Router;
-use super::work::{Job, Message, Origin, Waiter};
+use super::sharing::{Placement, Sharing};
+use super::work::{Decided, Job, Message, Origin, Position, Waiter};
 use crate::observe::metrics::Stage;
 use crate::topology::{DELIVERY_COST_BYTES, LinkIndex, PlacedLink, RouteIndex, Topology};
-
-/// A batch up to this size is cheaper to route on the spot than to hand over and take back.
-const LIGHT_BATCH: Room = Room {
-    messages: 32,
-    bytes: 16 << 10,
-};
-
-/// Messages without a key go to each shard in runs of this length.
-const SPREAD_RUN: u64 = 32;
-
-/// What a route has unacknowledged, kept on the shard of its source.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct RouteLoad {
-    in_flight: usize,
-    handed_off: usize,
-}
 
 fn routes_of<'a>(
     link: &'a PlacedLink,
@@ -52,7 +38,12 @@ pub(super) struct Routing<'a> {
 }
 
 pub(super) struct Ingress {
-    loads: TiVec<RouteIndex, RouteLoad>,
+    /// What each route has unacknowledged.
+    loads: TiVec<RouteIndex, usize>,
+    sharing: Sharing,
+    reorder: Reorder,
+    /// How many messages came with the one at hand.
+    batch_len: usize,
     /// That of the latest message. It starts at random, so that no two runs store the same one.
     serial: u64,
 }
@@ -61,34 +52,42 @@ impl Ingress {
     pub fn new(serial: u64) -> Self {
         Self {
             loads: TiVec::new(),
+            sharing: Sharing::default(),
+            reorder: Reorder::default(),
+            batch_len: 0,
             serial,
         }
     }
 
     pub fn adopt(&mut self, topology: &Topology) {
-        self.loads
-            .resize(topology.routes.len(), RouteLoad::default());
+        self.loads.resize(topology.routes.len(), 0);
+        self.sharing.adopt(topology);
+        self.reorder.adopt(topology);
     }
 
     /// Takes in what waited for room, and then what the link has just brought.
-    pub fn admit(&mut self, link: LinkIndex, next: &mut Routing<'_>, pass: Pass<'_>) {
+    pub fn admit(
+        &mut self,
+        link: LinkIndex,
+        next: &mut Routing<'_>,
+        io: &mut dyn Io,
+        pass: Pass<'_>,
+    ) {
         let placed = &pass.topology.links[link];
+        self.batch_len = next.to.links.arrivals().len() + next.to.links[link].inlet().waiting_len();
         while let inlet = next.to.links[link].inlet()
             && !pass.orders.is_held()
             && (inlet.first_waiting())
                 .is_some_and(|arrival| self.fits(placed, inlet, arrival, pass))
         {
-            self.admit_first_waiting(link, next, pass);
+            self.admit_first_waiting(link, next, io, pass);
         }
 
         let mut arrivals = std::mem::take(next.to.links.arrivals());
-        let sizes = arrivals.iter().map(|arrival| arrival.envelope.size_bytes());
-        let is_light =
-            arrivals.len() <= LIGHT_BATCH.messages && sizes.sum::<usize>() <= LIGHT_BATCH.bytes;
         for arrival in arrivals.drain(..) {
             let inlet = next.to.links[link].inlet_mut();
             if inlet.first_waiting().is_none() && self.fits(placed, inlet, &arrival, pass) {
-                self.admit_one(link, arrival, pass.now.moment, is_light, next, pass);
+                self.admit_one(link, arrival, pass.now.moment, next, io, pass);
             } else {
                 inlet.keep_waiting(arrival, pass.now.moment);
             }
@@ -97,43 +96,53 @@ impl Ingress {
     }
 
     /// Takes in what waits, whether or not there is room, up to the first message of a route that a pause has closed.
-    pub fn admit_all_waiting(&mut self, link: LinkIndex, next: &mut Routing<'_>, pass: Pass<'_>) {
+    pub fn admit_all_waiting(
+        &mut self,
+        link: LinkIndex,
+        next: &mut Routing<'_>,
+        io: &mut dyn Io,
+        pass: Pass<'_>,
+    ) {
         while let Some(arrival) = next.to.links[link].inlet().first_waiting()
             && !routes_of(&pass.topology.links[link], &arrival.receivers)
                 .any(|route| pass.orders.pauses.is_closed(route))
         {
-            self.admit_first_waiting(link, next, pass);
+            self.admit_first_waiting(link, next, io, pass);
         }
     }
 
     /// Frees the room of a message that has been acknowledged.
     #[inline]
     pub fn release(&mut self, slot: &Slot, exits: &mut Exits, now: Moment) {
-        for share in &slot.shares {
-            let load = &mut self.loads[share.route];
-            load.in_flight -= 1;
-            load.handed_off -= usize::from(share.handed_off);
+        for &route in &slot.routes {
+            self.loads[route] -= 1;
             exits
-                .metrics(share.route)
+                .metrics(route)
                 .record(Stage::SourceAck, now - slot.received, 1);
         }
     }
 
     pub fn check_invariants(&self, links: &Links) {
-        let mut loads: TiVec<RouteIndex, _> = vec![RouteLoad::default(); self.loads.len()].into();
-        for share in links.iter().flat_map(|slot| slot.inlet().window().shares()) {
-            loads[share.route].in_flight += 1;
-            loads[share.route].handed_off += usize::from(share.handed_off);
+        let mut loads: TiVec<RouteIndex, _> = vec![0; self.loads.len()].into();
+        self.reorder.check_invariants();
+        for route in links.iter().flat_map(|slot| slot.inlet().window().routes()) {
+            loads[route] += 1;
         }
         assert_eq!(
             self.loads, loads,
-            "a route's load is its shares in the windows"
+            "a route's load is its messages in the windows"
         );
     }
 
-    fn admit_first_waiting(&mut self, link: LinkIndex, next: &mut Routing<'_>, pass: Pass<'_>) {
+    fn admit_first_waiting(
+        &mut self,
+        link: LinkIndex,
+        next: &mut Routing<'_>,
+        io: &mut dyn Io,
+        pass: Pass<'_>,
+    ) {
         if let Some((arrival, received)) = next.to.links[link].inlet_mut().take_waiting() {
-            self.admit_one(link, arrival, received, false, next, pass);
+            self.admit_one(link, arrival, received, next, io, pass);
         }
     }
 
@@ -143,8 +152,7 @@ impl Ingress {
         (inlet.window().size_bytes() < placed.window.bytes.max(1) || is_exempt)
             && routes_of(placed, &arrival.receivers).all(|route| {
                 let limit = pass.topology.routes[route].unacknowledged_max;
-                (self.loads[route].in_flight < limit || is_exempt)
-                    && !pass.orders.pauses.is_closed(route)
+                (self.loads[route] < limit || is_exempt) && !pass.orders.pauses.is_closed(route)
             })
     }
 
@@ -154,8 +162,8 @@ impl Ingress {
         link: LinkIndex,
         arrival: Arrival,
         received: Moment,
-        is_light: bool,
         next: &mut Routing<'_>,
+        io: &mut dyn Io,
         pass: Pass<'_>,
     ) {
         let Arrival {
@@ -165,7 +173,9 @@ impl Ingress {
             fault,
         } = arrival;
         let placed = &pass.topology.links[link];
-        let route_count = routes_of(placed, &receivers).count();
+        let mut routes = SmallVec::new();
+        routes_of(placed, &receivers).for_each(|route| routes.push(route));
+        let route_count = routes.len();
         let inlet = next.to.links[link].inlet_mut();
         let slot = inlet.open(Slot {
             receipt: Some(receipt),
@@ -173,7 +183,7 @@ impl Ingress {
             // Each further route has a delivery of its own, and may copy the payload.
             size_bytes: envelope.size_bytes() * route_count.max(1)
                 + DELIVERY_COST_BYTES * route_count.saturating_sub(1),
-            shares: SmallVec::new(),
+            routes,
             awaited: route_count.max(1) as u32,
         });
         let origin = Origin {
@@ -205,14 +215,15 @@ impl Ingress {
         };
         let mut route = first;
         for other in routes {
-            self.start_copy(&message, route, fault.as_deref(), is_light, next, pass);
+            self.start_copy(link, &message, route, fault.as_deref(), next, io, pass);
             route = other;
         }
         self.start(
+            link,
             Job { message, route },
             fault.as_deref(),
-            is_light,
             next,
+            io,
             pass,
         );
     }
@@ -220,25 +231,27 @@ impl Ingress {
     #[inline(never)]
     fn start_copy(
         &mut self,
+        link: LinkIndex,
         message: &Message,
         route: RouteIndex,
         fault: Option<&Fault>,
-        is_light: bool,
         next: &mut Routing<'_>,
+        io: &mut dyn Io,
         pass: Pass<'_>,
     ) {
         let message = message.copy_for(message.origin);
-        self.start(Job { message, route }, fault, is_light, next, pass);
+        self.start(link, Job { message, route }, fault, next, io, pass);
     }
 
-    /// Starts one route's work on a message, here or on the shard of its key.
+    /// Starts one route's work on a message, here or on another shard.
     #[inline(always)]
     fn start(
         &mut self,
+        link: LinkIndex,
         mut job: Job,
         fault: Option<&Fault>,
-        is_light: bool,
         next: &mut Routing<'_>,
+        io: &mut dyn Io,
         pass: Pass<'_>,
     ) {
         self.serial = self.serial.wrapping_add(1);
@@ -249,52 +262,75 @@ impl Ingress {
             .key(&job.message.envelope)
             .or((route.ordering == Ordering::Strict).then_some(0));
 
-        let shard = if fault.is_some() {
-            pass.orders.shard
-        } else {
-            self.routing_shard(&job, is_light, pass)
-        };
-        let share = Share {
-            route: job.route,
-            handed_off: shard != pass.orders.shard,
-        };
-        if let Waiter::Source { link, slot } = job.message.origin.waiter {
-            next.to.links[link].inlet_mut().add_share(slot, share);
-        }
-        let load = &mut self.loads[job.route];
-        load.in_flight += 1;
-        load.handed_off += usize::from(share.handed_off);
+        self.loads[job.route] += 1;
         next.to.exits.metrics(job.route).counts.received += 1;
 
-        match fault {
-            Some(fault) => next.to.exits.end_faulty(job, fault.clone(), pass),
-            None if share.handed_off => next.to.exits.handoff().batch_for(shard).jobs.push(job),
-            None => next.router.route(job, next.egress, &mut next.to, pass),
+        if let Some(fault) = fault {
+            return next.to.exits.end_faulty(job, fault.clone(), pass);
+        }
+        let size_bytes = job.message.envelope.size_bytes();
+        let placement = match pass.topology.shard_count {
+            1 => Placement::Here,
+            _ => self.sharing.place(job.route, size_bytes, self.batch_len),
+        };
+        if placement == Placement::Here && self.reorder.is_clear(link) {
+            next.router.route(job, next.egress, &mut next.to, pass);
+        } else {
+            self.start_in_line(link, job, placement, next, io, pass);
         }
     }
 
-    #[inline]
-    fn routing_shard(&self, job: &Job, is_light: bool, pass: Pass<'_>) -> usize {
-        let topology = pass.topology;
-        let placed = &topology.routes[job.route];
-        // The source's whole order is kept by taking one way. A late key is known only after the parse or the
-        // processors, which are most of the routing.
-        if topology.shard_count == 1
-            || placed.route.keeps_source_order
-            || placed.route.has_late_key()
-        {
-            return pass.orders.shard;
-        }
-        let keeps_order_here =
-            || placed.ends_on_source_shard && self.loads[job.route].handed_off == 0;
-        match job.message.key {
-            Some(_) if is_light && keeps_order_here() => pass.orders.shard,
-            Some(key) if placed.spares_source_shard => {
-                topology.shard_sparing(pass.orders.shard, key)
+    #[inline(never)]
+    fn start_in_line(
+        &mut self,
+        link: LinkIndex,
+        job: Job,
+        placement: Placement,
+        next: &mut Routing<'_>,
+        io: &mut dyn Io,
+        pass: Pass<'_>,
+    ) {
+        let position = self.reorder.reserve(link);
+        let decided = match placement {
+            Placement::Shared(shard) => {
+                return next
+                    .to
+                    .exits
+                    .handoff()
+                    .batch_for(shard)
+                    .jobs
+                    .push((position, job));
             }
-            Some(key) => topology.shard_of(key),
-            None if is_light => pass.orders.shard,
-            None => (job.message.serial / SPREAD_RUN % topology.shard_count as u64) as usize,
+            Placement::Here => next.router.decide(job, next.to.exits, pass),
+            Placement::Timed => {
+                let (route, size_bytes) = (job.route, job.message.envelope.size_bytes());
+                let start = io.stopwatch();
+                let decided = next.router.decide(job, next.to.exits, pass);
+                self.sharing
+                    .note(route, size_bytes, io.stopwatch() - start, pass);
+                decided
+            }
+        };
+        self.take_back(position, decided, next, pass);
+    }
+
+    /// Takes a decision, and acts on all that no longer waits for an earlier one.
+    pub fn take_back(
+        &mut self,
+        position: Position,
+        decided: Decided,
+        next: &mut Routing<'_>,
+        pass: Pass<'_>,
+    ) {
+        self.reorder.fill(position, decided);
+        while let Some(decided) = self.reorder.pop(position.link) {
+            next.router
+                .carry_out(decided, next.egress, &mut next.to, pass);
         }
+    }
+
+    /// Whether no message is away to be routed.
+    pub fn is_settled(&self) -> bool {
+        self.reorder.is_empty()
     }
 }

@@ -19,7 +19,9 @@ mod parts;
 mod pass;
 mod pauses;
 mod redrive;
+mod reorder;
 mod router;
+mod sharing;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -185,7 +187,7 @@ impl Shard {
             }
             Command::Reload(transition, step, waiter) => {
                 self.parts
-                    .begin_step(step, &transition, &self.milestones, pass);
+                    .begin_step(step, &transition, &self.milestones, io, pass);
                 self.enter_step(transition, step, waiter);
             }
             Command::Drain(waiter) => self.enter_phase(Phase::Draining, Some(waiter), now.moment),

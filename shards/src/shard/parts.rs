@@ -14,7 +14,7 @@ use super::pass::{Orders, Pass, Phase};
 use super::redrive::Redrives;
 use super::router::Router;
 use super::survey::Survey;
-use super::work::{Ending, Waiter};
+use super::work::{Ending, Job, Position, Waiter};
 use crate::observe::metrics::{Detail, ShardSnapshot};
 use crate::observe::tap::Probe;
 use crate::topology::{LinkChange, LinkIndex, RouteIndex, Step, Topology, Transition};
@@ -29,6 +29,8 @@ pub(super) struct Parts {
     exits: Exits,
     /// Room for the endings that are being worked through.
     completions: Vec<(Waiter, Ending)>,
+    /// Likewise for its own share of the jobs.
+    jobs: Vec<(Position, Job)>,
 }
 
 impl Parts {
@@ -49,6 +51,7 @@ impl Parts {
             redrives: Redrives::default(),
             exits,
             completions: Vec::new(),
+            jobs: Vec::new(),
         };
         parts.adopt(None, &orders.topology);
         parts
@@ -76,6 +79,7 @@ impl Parts {
         let events = (0..self.links.hosted().len())
             .map(|position| self.receive(self.links.hosted()[position], io, *pass))
             .sum();
+        self.route_own_share(io, *pass);
         self.take_completions(*pass);
 
         // The writer and the other shards can start on their share while this one does its own.
@@ -115,6 +119,7 @@ impl Parts {
         step: Step,
         transition: &Transition,
         milestones: &Milestones,
+        io: &mut dyn Io,
         pass: Pass<'_>,
     ) {
         match step {
@@ -126,7 +131,7 @@ impl Parts {
                 let (ingress, _, mut next) = self.split();
                 changed
                     .into_iter()
-                    .for_each(|link| ingress.admit_all_waiting(link, &mut next, pass));
+                    .for_each(|link| ingress.admit_all_waiting(link, &mut next, io, pass));
             }
             Step::Swap => {
                 self.adopt(Some(pass.topology), &transition.topology);
@@ -143,8 +148,9 @@ impl Parts {
     }
 
     pub fn has_taken(&mut self, step: Step, transition: &Transition) -> bool {
-        (self.links.have_taken(step, transition))
-            .unwrap_or_else(|| !self.exits.handoff().has_unsent_messages())
+        (self.links.have_taken(step, transition)).unwrap_or_else(|| {
+            self.ingress.is_settled() && !self.exits.handoff().has_unsent_messages()
+        })
     }
 
     pub fn begin_phase(&mut self, phase: Phase, now: Moment) {
@@ -239,7 +245,7 @@ impl Parts {
             pass.stopwatch(io)
         };
         let (ingress, _, mut next) = self.split();
-        ingress.admit(link, &mut next, pass);
+        ingress.admit(link, &mut next, io, pass);
         self.router.record_time(start, io, &mut self.exits, pass);
         self.links[link].publish_vitals(arrivals, &mut self.exits, pass);
         arrivals + answers
@@ -310,38 +316,60 @@ impl Parts {
 
     /// Works through what the other shards have sent.
     fn take_batches(&mut self, io: &mut dyn Io, pass: Pass<'_>) {
-        let (
-            _,
-            _,
-            Routing {
-                router,
-                egress,
-                mut to,
-            },
-        ) = self.split();
+        let (ingress, _, mut next) = self.split();
         for peer in 0..pass.topology.shard_count {
-            while let Some(mut batch) = to.exits.handoff().receive(peer) {
+            while let Some(mut batch) = next.to.exits.handoff().receive(peer) {
                 if !batch.jobs.is_empty() {
-                    let start = pass.stopwatch(io);
-                    batch
-                        .jobs
-                        .drain(..)
-                        .for_each(|job| router.route(job, egress, &mut to, pass));
-                    router.record_time(start, io, to.exits, pass);
+                    let (start, exits) = (pass.stopwatch(io), &mut *next.to.exits);
+                    for (position, job) in batch.jobs.drain(..) {
+                        let decided = next.router.decide(job, exits, pass);
+                        exits
+                            .handoff()
+                            .batch_for(peer)
+                            .decided
+                            .push((position, decided));
+                    }
+                    exits.handoff().flush();
+                    next.router.record_time(start, io, exits, pass);
+                }
+                for (position, decided) in batch.decided.drain(..) {
+                    ingress.take_back(position, decided, &mut next, pass);
                 }
                 for parcel in batch.parcels.drain(..) {
-                    to.outbox
-                        .accept(&parcel.message, parcel.route, parcel.destinations(), pass);
+                    (next.to.outbox).accept(
+                        &parcel.message,
+                        parcel.route,
+                        parcel.destinations(),
+                        pass,
+                    );
                 }
                 for delivery in batch.deliveries.drain(..) {
-                    egress.forward(delivery, &mut to, pass);
+                    next.egress.forward(delivery, &mut next.to, pass);
                 }
-                let handoff = to.exits.handoff();
+                let handoff = next.to.exits.handoff();
                 let own = &mut handoff.batch_for(pass.orders.shard).completions;
                 own.append(&mut batch.completions);
                 handoff.give_back(peer, batch);
             }
         }
+    }
+
+    /// Routes the jobs that this shard has dealt to itself, once the others can start on theirs.
+    fn route_own_share(&mut self, io: &mut dyn Io, pass: Pass<'_>) {
+        let handoff = self.exits.handoff();
+        if handoff.batch_for(pass.orders.shard).jobs.is_empty() {
+            return;
+        }
+        handoff.flush();
+        let mut jobs = std::mem::take(&mut self.jobs);
+        std::mem::swap(&mut jobs, &mut handoff.batch_for(pass.orders.shard).jobs);
+        let ((ingress, _, mut next), start) = (self.split(), pass.stopwatch(io));
+        for (position, job) in jobs.drain(..) {
+            let decided = next.router.decide(job, next.to.exits, pass);
+            ingress.take_back(position, decided, &mut next, pass);
+        }
+        self.router.record_time(start, io, &mut self.exits, pass);
+        self.jobs = jobs;
     }
 
     /// Starts the disk's work, and wakes whoever has something to do now.

@@ -48,7 +48,7 @@ impl Pauses {
             .map(|binding| (binding.legs.iter()).all(|&leg| is_paused(topology.leg(leg).route)));
         self.resting = resting.collect();
         let closed = topology.routes.iter_enumerated().map(|(route, placed)| {
-            let source = &topology.links[placed.source];
+            let source = &topology.links[placed.sources[0]];
             let can_store = || {
                 let mut legs = placed.legs.iter().map(|&leg| topology.leg(leg));
                 placed.route.delivery_mode != DeliveryMode::DirectHold

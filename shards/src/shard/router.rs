@@ -10,7 +10,7 @@ use typed_index_collections::TiVec;
 use super::egress::{Egress, Onward};
 use super::exits::Exits;
 use super::pass::Pass;
-use super::work::Job;
+use super::work::{Decided, Job};
 use crate::observe::metrics::Stage;
 use crate::observe::tap::Probe;
 use crate::topology::fence::UNFENCED;
@@ -120,6 +120,39 @@ impl Router {
         to: &mut Onward<'_>,
         pass: Pass<'_>,
     ) {
+        let verdict = self.judge(&mut job, to.exits, pass);
+        self.act(job, verdict, egress, to, pass);
+    }
+
+    /// The first half of [`route`](Self::route), which any shard can do.
+    #[inline(never)]
+    pub fn decide(&mut self, mut job: Job, exits: &mut Exits, pass: Pass<'_>) -> Decided {
+        let verdict = self.judge(&mut job, exits, pass);
+        let dispatches = self.workspace.dispatches.drain(..).collect();
+        Decided {
+            job,
+            verdict,
+            dispatches,
+        }
+    }
+
+    /// The second half, which keeps the order.
+    #[inline(never)]
+    pub fn carry_out(
+        &mut self,
+        decided: Decided,
+        egress: &mut Egress,
+        to: &mut Onward<'_>,
+        pass: Pass<'_>,
+    ) {
+        self.workspace.dispatches.clear();
+        self.workspace.dispatches.extend(decided.dispatches);
+        self.act(decided.job, decided.verdict, egress, to, pass);
+    }
+
+    /// Leaves the dispatches in the workspace.
+    #[inline(always)]
+    fn judge(&mut self, job: &mut Job, exits: &mut Exits, pass: Pass<'_>) -> Verdict {
         let placed = &pass.topology.routes[job.route];
         self.tally.add(job.route);
         if job.message.envelope.size_bytes() > LARGE_BYTES {
@@ -145,6 +178,25 @@ impl Router {
                 pass.now,
             );
         }
+        if matches!(verdict, Verdict::Deliver) {
+            exits.count_looped(job.route, self.workspace.looped_copies);
+            if placed.route.has_late_key() {
+                job.message.key = self.workspace.late_key.or(job.message.key);
+            }
+        }
+        verdict
+    }
+
+    #[inline(always)]
+    fn act(
+        &mut self,
+        job: Job,
+        verdict: Verdict,
+        egress: &mut Egress,
+        to: &mut Onward<'_>,
+        pass: Pass<'_>,
+    ) {
+        let placed = &pass.topology.routes[job.route];
         match verdict {
             Verdict::Filtered(reason) => {
                 to.exits.filter(job.route, job.message.origin, reason.code)
@@ -153,12 +205,7 @@ impl Router {
                 to.exits.end_unroutable(job, reason, binding, pass)
             }
             Verdict::Deliver => {
-                to.exits
-                    .count_looped(job.route, self.workspace.looped_copies);
                 let mut message = job.message;
-                if placed.route.has_late_key() {
-                    message.key = self.workspace.late_key.or(message.key);
-                }
                 // Its own token is the only one that it may carry.
                 if message.token != UNFENCED && placed.route.may_keep_reserved_headers() {
                     message

@@ -125,7 +125,7 @@ impl Survey<'_> {
             .iter_enumerated()
             .filter(|(_, placed)| placed.is_live)
         {
-            let source = &topology.links[topology.routes[placed.route].source];
+            let source = &topology.links[topology.routes[placed.route].sources[0]];
             if !source.vitals.is_left_alone() || self.orders.pauses.is_paused(placed.route) {
                 continue;
             }

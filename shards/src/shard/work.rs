@@ -2,7 +2,7 @@
 
 use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::FENCE_HEADER;
-use shardbridge_core::routing::Address;
+use shardbridge_core::routing::{Address, Dispatch, Verdict};
 use shardbridge_core::time::Moment;
 use smallvec::SmallVec;
 
@@ -113,6 +113,20 @@ impl Message {
 pub(crate) struct Job {
     pub message: Message,
     pub route: RouteIndex,
+}
+
+/// A job's place in the order of its source, on that source's shard.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    pub link: LinkIndex,
+    pub number: u64,
+}
+
+/// A job with its route's decision, which has yet to be acted on.
+pub(crate) struct Decided {
+    pub job: Job,
+    pub verdict: Verdict,
+    pub dispatches: SmallVec<[Dispatch; 1]>,
 }
 
 /// A routed message on its way to an outbox.

@@ -24,7 +24,7 @@ impl Topology {
             .map(|route| {
                 let senders = route.legs.iter().map(|&leg| self.leg(leg).link);
                 senders
-                    .chain([route.source])
+                    .chain(route.sources.iter().copied())
                     .filter_map(session_of)
                     .collect()
             });
@@ -61,7 +61,7 @@ impl Topology {
         let mut feeders: TiVec<LinkIndex, _> =
             vec![Some(Vec::<Arc<Fence>>::new()); self.links.len()].into();
         for route in self.routes.iter_mut().filter(|route| route.is_live) {
-            route.fence = self.links[route.source].fence.clone();
+            route.fence = self.links[route.sources[0]].fence.clone();
             for &leg in route.legs.iter() {
                 match (&mut feeders[self.legs[leg].link], &route.fence) {
                     (Some(known), Some(fence))

@@ -26,7 +26,7 @@ pub(crate) use self::index::{BindingIndex, LegIndex, LinkIndex, RouteIndex, inde
 use self::placement::Names;
 pub use self::transition::LinkChange;
 pub(crate) use self::transition::{Step, Transition};
-pub(crate) use self::vitals::{BindingVitals, LinkVitals, Takers};
+pub(crate) use self::vitals::{BindingVitals, Demand, LinkVitals, Takers};
 use crate::observe::latencies::BucketCount;
 
 /// What a delivery takes in memory beside its bytes, with room to spare.
@@ -37,6 +37,14 @@ pub(crate) const DELIVERY_COST_BYTES: usize = 2 << 10;
 pub(crate) enum Home {
     Shard(usize),
     EveryShard,
+    /// For a leg: every shard, with each delivery staying on that of its source.
+    WithSource,
+}
+
+impl Home {
+    fn includes(self, shard: usize) -> bool {
+        !matches!(self, Self::Shard(other) if other != shard)
+    }
 }
 
 /// When a delivery that keeps its source waiting goes to the outbox instead, from the readiest to the last.
@@ -100,7 +108,7 @@ impl PlacedLink {
     }
 
     pub fn lives_on(&self, shard: usize) -> bool {
-        self.home == Home::EveryShard || self.home == Home::Shard(shard)
+        self.home.includes(shard)
     }
 }
 
@@ -112,14 +120,9 @@ pub(crate) struct PlacedRoute {
     pub legs: Arc<[LegIndex]>,
     /// The most messages that it holds unacknowledged.
     pub unacknowledged_max: usize,
-    /// Whether its senders share a shard with its source. Only then can a message that was
-    /// routed on arrival not be overtaken by a later one that went by way of its key's shard.
-    pub ends_on_source_shard: bool,
-    /// Whether that shard routes fewer keys than the others, as routing is dear and it has all the I/O.
-    pub spares_source_shard: bool,
-    /// The link that it receives from.
-    pub source: LinkIndex,
-    /// That link's.
+    /// The links that it receives from, of which there is usually one.
+    pub sources: Vec<LinkIndex>,
+    /// Theirs.
     pub fence: Option<Arc<Fence>>,
 }
 
@@ -162,6 +165,8 @@ pub(crate) struct PlacedBinding {
 #[derive(Clone)]
 pub(crate) struct Topology {
     pub shard_count: usize,
+    /// By shard.
+    pub demands: Arc<[Demand]>,
     pub links: TiVec<LinkIndex, PlacedLink>,
     pub routes: TiVec<RouteIndex, PlacedRoute>,
     pub legs: TiVec<LegIndex, Leg>,
@@ -196,6 +201,7 @@ impl Topology {
         match self.leg(leg).home {
             Home::Shard(shard) => shard,
             Home::EveryShard => key.map_or(here, |key| self.shard_of(key)),
+            Home::WithSource => here,
         }
     }
 
@@ -203,7 +209,7 @@ impl Topology {
     pub fn is_home(&self, binding: BindingIndex, shard: usize) -> bool {
         let legs = &self.bindings[binding].legs;
         let mut homes = legs.iter().map(|&leg| self.leg(leg).home);
-        legs.is_empty() || homes.any(|home| [Home::EveryShard, Home::Shard(shard)].contains(&home))
+        legs.is_empty() || homes.any(|home| home.includes(shard))
     }
 
     /// Whether `leg` is reachable, and has not ceased to take messages.
@@ -211,13 +217,6 @@ impl Topology {
         let leg = self.leg(leg);
         self.links[leg.link].vitals.is_usable()
             && !(self.bindings[leg.binding_index].vitals).is_stuck()
-    }
-
-    /// As [`shard_of`](Self::shard_of), with a quarter of a share of the keys for `spared`.
-    #[inline]
-    pub fn shard_sparing(&self, spared: usize, key: u64) -> usize {
-        let quarter = ((u128::from(key) * (4 * self.shard_count as u128 - 3)) >> 64) as usize;
-        (spared + quarter.div_ceil(4)) % self.shard_count
     }
 
     #[inline]
@@ -253,20 +252,5 @@ impl Topology {
             .iter()
             .find(|&&leg| self.route(self.leg(leg).route).id == route_id);
         own.or(legs.first()).copied()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_spared_shard_gets_a_quarter_as_many_keys_as_each_other() {
-        let topology = Topology::empty(vec![std::task::Waker::noop().clone(); 3].into());
-        let mut counts = [0; 3];
-        (0..90).for_each(|key| {
-            counts[topology.shard_sparing(1, u64::MAX / 90 * key + (1 << 32))] += 1
-        });
-        assert_eq!(counts, [40, 10, 40]);
     }
 }

@@ -38,8 +38,8 @@ pub(super) struct Names {
 /// Where the endpoints of a plan are.
 #[derive(Default)]
 struct Endpoints<'a> {
-    /// The link of each, and its position there.
-    receivers: HashMap<&'a str, (LinkIndex, usize)>,
+    /// The links of each, and its position there.
+    receivers: HashMap<&'a str, Vec<(LinkIndex, usize)>>,
     senders: HashMap<&'a str, (LinkIndex, usize)>,
 }
 
@@ -48,6 +48,7 @@ impl Topology {
     pub fn empty(shards: Arc<[Waker]>) -> Self {
         Self {
             shard_count: shards.len(),
+            demands: shards.iter().map(|_| Default::default()).collect(),
             links: TiVec::new(),
             routes: TiVec::new(),
             legs: TiVec::new(),
@@ -81,9 +82,13 @@ impl Topology {
                 planned.receivers.iter().enumerate(),
                 planned.senders.iter().enumerate(),
             );
-            endpoints
-                .receivers
-                .extend(receivers.map(|(position, receiver)| (&*receiver.id, (link, position))));
+            for (position, receiver) in receivers {
+                endpoints
+                    .receivers
+                    .entry(&*receiver.id)
+                    .or_default()
+                    .push((link, position));
+            }
             endpoints
                 .senders
                 .extend(senders.map(|(position, sender)| (&*sender.id, (link, position))));
@@ -142,13 +147,11 @@ impl Topology {
                 route: route.clone(),
                 legs: Arc::default(),
                 unacknowledged_max: 0,
-                ends_on_source_shard: false,
-                spares_source_shard: false,
-                source: link,
+                sources: vec![link],
                 fence: None,
             });
         }
-        let leg = self.place_leg((slot, route), link, &Arc::new(binding), link);
+        let leg = self.place_leg((slot, route), &[link], &Arc::new(binding), link);
         let placed = &mut self.legs[leg];
         placed.is_live = false;
         let binding = &mut self.bindings[placed.binding_index];
@@ -183,16 +186,23 @@ impl Topology {
         slot
     }
 
-    /// Deals the receiving links round the shards, and shares the memory budget among them.
+    /// Gives each new receiving link the shard that has the fewest, and shares the memory budget among them all.
     fn place_sources(&mut self) {
+        let mut counts = vec![0; self.shard_count];
+        for link in self.links.iter().filter(|link| link.receives()) {
+            if let Home::Shard(shard) = link.home {
+                counts[shard] += 1;
+            }
+        }
         let count = self.links.iter().filter(|link| link.receives()).count();
-        for (turn, link) in self
-            .links
-            .iter_mut()
-            .filter(|link| link.receives())
-            .enumerate()
-        {
-            link.settle_on(Home::Shard(turn % self.shard_count));
+        for link in self.links.iter_mut().filter(|link| link.receives()) {
+            if link.home == Home::EveryShard {
+                let shard = (0..counts.len())
+                    .min_by_key(|&shard| counts[shard])
+                    .unwrap_or(0);
+                link.settle_on(Home::Shard(shard));
+                counts[shard] += 1;
+            }
             link.window.bytes = (self.memory_budget_bytes / count).max(1);
         }
     }
@@ -204,36 +214,32 @@ impl Topology {
             .routes
             .entry(route.id.clone())
             .or_insert(self.routes.next_key());
-        let &(source, receiver) = endpoints
-            .receivers
-            .get(&*route.receiver_id)
-            .ok_or(&route.receiver_id)?;
-        let receiving = &mut self.links[source];
-        receiving.routes_by_receiver[receiver].push(slot);
-        receiving.window.messages += route.policy.max_in_flight;
-
-        let source_home = receiving.home;
-        let mut ends_on_source_shard = true;
+        let receivers = (endpoints.receivers.get(&*route.receiver_id)).ok_or(&route.receiver_id)?;
+        for &(source, receiver) in receivers {
+            self.links[source].routes_by_receiver[receiver].push(slot);
+            self.links[source].window.messages += route.policy.max_in_flight;
+        }
+        let sources = Vec::from_iter(receivers.iter().map(|&(source, _)| source));
         let mut legs = Vec::new();
         for binding in &route.bindings {
-            let &(link, _) = endpoints
-                .senders
-                .get(&*binding.sender_id)
-                .ok_or(&binding.sender_id)?;
-            self.links[link].settle_on(source_home);
-            let leg = self.place_leg((slot, route), source, binding, link);
-            ends_on_source_shard &= self.leg(leg).home == source_home;
+            let &(link, _) =
+                (endpoints.senders.get(&*binding.sender_id)).ok_or(&binding.sender_id)?;
+            let first_home = self.links[sources[0]].home;
+            self.links[link].settle_on(first_home);
+            let leg = self.place_leg((slot, route), &sources, binding, link);
+            for &source in &sources {
+                let (source, home) = (&mut self.links[source], self.legs[leg].home);
+                source.sends_elsewhere |= home != source.home && home != Home::WithSource;
+            }
             legs.push(leg);
         }
-        self.links[source].sends_elsewhere |= !ends_on_source_shard;
         let placed = PlacedRoute {
             is_live: true,
             route: route.clone(),
             legs: legs.into(),
-            unacknowledged_max: route.policy.max_in_flight,
-            ends_on_source_shard,
-            spares_source_shard: ends_on_source_shard && route.has_payload_rules(),
-            source,
+            unacknowledged_max: route.policy.max_in_flight
+                * sources.len().div_ceil(self.shard_count),
+            sources,
             fence: None,
         };
         put(&mut self.routes, slot, placed);
@@ -268,18 +274,21 @@ impl Topology {
     fn place_leg(
         &mut self,
         (route, settings): (RouteIndex, &Route),
-        source: LinkIndex,
+        sources: &[LinkIndex],
         binding: &Arc<Binding>,
         link: LinkIndex,
     ) -> LegIndex {
         let binding_index = self.intern_binding(&binding.id);
-        let source = &self.links[source];
+        let source = &self.links[sources[0]];
         let home = match (self.links[link].home, source.home) {
+            (Home::EveryShard, _) if settings.keeps_source_order && sources.len() > 1 => {
+                Home::WithSource
+            }
             (Home::EveryShard, source_home) if settings.keeps_source_order => {
                 let keeper = &mut self.bindings[binding_index].keeper;
                 Home::Shard(*keeper.get_or_insert(match source_home {
                     Home::Shard(shard) => shard,
-                    Home::EveryShard => 0,
+                    _ => 0,
                 }))
             }
             (home, _) => home,
@@ -343,10 +352,12 @@ impl Topology {
                     let placed = &self.routes[leg.route];
                     binding.max_in_flight =
                         (binding.max_in_flight).max(placed.route.policy.max_in_flight);
-                    if matches!(leg.spill, Spill::WhenLate | Spill::WhenBlocking)
-                        && !binding.sources.contains(&placed.source)
-                    {
-                        binding.sources.push(placed.source);
+                    for source in &placed.sources {
+                        if matches!(leg.spill, Spill::WhenLate | Spill::WhenBlocking)
+                            && !binding.sources.contains(source)
+                        {
+                            binding.sources.push(*source);
+                        }
                     }
                 }
             }

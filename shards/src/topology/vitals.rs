@@ -1,11 +1,13 @@
 //! What the shard of a source and the shard of a target know of each other.
 //!
-//! Each value has one kind of writer, and only steers when messages are fetched and stored. A stale reading
+//! Each value has one kind of writer, and only steers when messages are fetched and stored, and where they are routed. A stale reading
 //! costs a moment's delay or a needless write, never a message or its order.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
+
+use shardbridge_core::time::Moment;
 
 use super::BindingIndex;
 
@@ -150,5 +152,27 @@ fn count(counter: &AtomicUsize, is_more: bool) {
         counter.fetch_add(1, Relaxed);
     } else {
         counter.fetch_sub(1, Relaxed);
+    }
+}
+
+/// How much of a core the messages that arrive on a shard need, wherever they are routed.
+#[derive(Default)]
+pub(crate) struct Demand {
+    cores: AtomicU32,
+    /// A shard that has fallen idle publishes nothing more.
+    expiry_ns: AtomicU64,
+}
+
+impl Demand {
+    pub fn cores(&self, now: Moment) -> f32 {
+        match now.as_nanos() < self.expiry_ns.load(Relaxed) {
+            true => f32::from_bits(self.cores.load(Relaxed)),
+            false => 0.0,
+        }
+    }
+
+    pub fn publish(&self, cores: f32, expiry: Moment) {
+        self.cores.store(cores.to_bits(), Relaxed);
+        self.expiry_ns.store(expiry.as_nanos(), Relaxed);
     }
 }

@@ -1,12 +1,14 @@
 //! A fuzz target for each parser. `cargo test` runs them on mutated seeds, and `tests/fuzz/run`
 //! under libFuzzer, whose crate includes this module: it must use nothing else of the harness.
 
+pub mod amqp091;
 mod bridges_file;
 mod mqtt;
 mod path;
 mod segment;
 mod selector;
 mod shell;
+mod socket;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -31,8 +33,9 @@ impl FuzzTarget {
 }
 
 /// Every target.
-pub const TARGETS: [FuzzTarget; 7] = [
+pub const TARGETS: [FuzzTarget; 8] = [
     mqtt::TARGET,
+    amqp091::TARGET,
     selector::TARGET,
     path::TARGET,
     template::TARGET,

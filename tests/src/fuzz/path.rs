@@ -12,7 +12,7 @@ pub const TARGET: FuzzTarget = FuzzTarget {
     check,
     seeds: || owned(SEEDS),
     tokens: b"$ .a [0] [-1] ['a'] [\"a\"] \\u0061 \\ud83d\\ude00 \\ud800 \\udc00 \\\\ \\\" \"a\": {} [] \
-        null true false -0 1e999 0.1E-7 18446744073709551616 -9223372036854775809 \xef\xbb\xbf",
+        null true false NaN \0 -0 1e999 0.1E-7 18446744073709551616 -9223372036854775809 \xef\xbb\xbf",
 };
 
 const SEEDS: &[&str] = &[
@@ -39,7 +39,9 @@ fn check(input: &[u8]) -> bool {
     let read = path.read(payload, |value| value.map(to_json));
     let (raw, spliced) = (path.raw(payload), path.splice(payload, b"[42]"));
     if serde_json::from_slice::<&RawValue>(without_bom(payload)).is_err() {
-        assert_eq!((read, raw, spliced), (None, None, None), "it is not JSON");
+        // Only the value that is read must be JSON.
+        assert_eq!(read.is_some(), raw.is_some());
+        assert!(raw.is_none_or(|raw| serde_json::from_slice::<&RawValue>(raw).is_ok()));
         return false;
     }
     // Huge exponents, lone surrogates and deep nesting are JSON that serde_json makes no tree of.

@@ -59,4 +59,13 @@ macro_rules! mutants_keep_the_properties {
     )+};
 }
 
-mutants_keep_the_properties!(mqtt, selector, path, template, bridges_file, shell, segment);
+mutants_keep_the_properties!(
+    mqtt,
+    amqp091,
+    selector,
+    path,
+    template,
+    bridges_file,
+    shell,
+    segment
+);

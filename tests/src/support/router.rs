@@ -55,6 +55,8 @@ pub enum Io {
     Uring,
     /// epoll.
     Epoll,
+    /// glommio.
+    Glommio,
 }
 
 /// One installation of the router: a config file and a data directory that outlive its processes.
@@ -156,6 +158,7 @@ impl Router {
             Io::Auto => "auto",
             Io::Uring => "uring",
             Io::Epoll => "epoll",
+            Io::Glommio => "glommio",
         };
         let mut command = self.command(&["run", "--io", io, "--shards", &self.shards.to_string()]);
         command.args(

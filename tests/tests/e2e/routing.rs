@@ -2,11 +2,11 @@
 
 use serde_json::json;
 use shardbridge_tests::mqtt::{Message, Mosquitto};
-use shardbridge_tests::{Config, Io, Router, Scratch, on_both_drivers};
+use shardbridge_tests::{Config, Io, Router, Scratch, on_each_driver};
 
 use crate::rig::{Rig, assert_reason, numbers};
 
-on_both_drivers!(
+on_each_driver!(
     a_gobridge_config_routes_by_headers,
     every_kind_of_placeholder_is_rendered,
     the_first_matching_rule_chooses_the_binding,

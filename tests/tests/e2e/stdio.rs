@@ -2,11 +2,11 @@
 
 use serde_json::json;
 use shardbridge_tests::mqtt::{Message, Mosquitto};
-use shardbridge_tests::{Config, Io, Router, on_both_drivers, wait_until};
+use shardbridge_tests::{Config, Io, Router, on_each_driver, wait_until};
 
 use crate::rig::{assert_in_order_per_key, assert_reason};
 
-on_both_drivers!(
+on_each_driver!(
     lines_are_routed_and_the_run_ends_with_its_input,
     a_long_input_arrives_whole_and_in_order_per_key,
     a_bad_line_stops_nothing,

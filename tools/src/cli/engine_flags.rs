@@ -37,6 +37,8 @@ enum Io {
     Uring,
     /// epoll
     Epoll,
+    /// io_uring, through the glommio runtime
+    Glommio,
 }
 
 impl EngineFlags {
@@ -55,6 +57,7 @@ impl EngineFlags {
             Io::Auto => Driver::Auto,
             Io::Uring => Driver::Uring,
             Io::Epoll => Driver::Epoll,
+            Io::Glommio => Driver::Glommio,
         };
         Ok(EngineOptions {
             shards,

@@ -86,6 +86,18 @@ fn print_summary(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     line("instance", &details)?;
     line("state", readiness(status))?;
     line("outbox", &format!("{} waiting", grouped(status.in_outbox)))?;
+    if let Some(busiest) = &status.busiest {
+        let remedy =
+            (busiest.remedy.as_ref()).map(|remedy| format!(", which is the limit; {remedy}"));
+        let (thread, percent) = (&busiest.thread, busiest.cpu_share * 100.0);
+        line(
+            "busiest",
+            &format!(
+                "thread {thread}, at {percent:.0}% of a core{}",
+                remedy.unwrap_or_default()
+            ),
+        )?;
+    }
     let store = match cluster.store {
         Store::Embedded => "embedded",
         Store::Etcd => "etcd",

@@ -1,35 +1,21 @@
-//! An account in the ledger, for a task that can wait for it.
+//! An account in the ledger, for a script that can wait for it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::task::{Wake, Waker};
 
 use shardbridge_core::ports::ledger::{Account, Ledger, LedgerKey, Standing};
-use tokio::sync::Notify;
 
-use crate::edge::Feed;
-
-#[derive(Default)]
-struct Bell(Notify);
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.0.notify_one();
-    }
-}
+use super::client::next_step;
+use super::feed::Feed;
 
 pub struct OpenAccount {
     account: Box<dyn Account>,
-    bell: Arc<Bell>,
     is_recorded: bool,
 }
 
 impl OpenAccount {
-    pub fn new(ledger: &dyn Ledger, key: &LedgerKey, is_exclusive: bool) -> Self {
-        let bell = Arc::new(Bell::default());
+    pub fn new(ledger: &dyn Ledger, key: &LedgerKey, is_exclusive: bool, feed: &Feed) -> Self {
         Self {
-            account: ledger.open(key, is_exclusive, Waker::from(bell.clone())),
-            bell,
+            account: ledger.open(key, is_exclusive, feed.waker.clone()),
             is_recorded: true,
         }
     }
@@ -49,10 +35,10 @@ impl OpenAccount {
         loop {
             match self.account.poll() {
                 Some(Standing::Recorded { leftovers }) => return leftovers,
-                Some(Standing::Failing(cause)) => {
-                    feed.blocked(&format!("{what} cannot be recorded: {cause}"))
-                }
-                None => self.bell.0.notified().await,
+                Some(Standing::Failing(cause)) => feed
+                    .standing
+                    .set(Some(Err(format!("{what} cannot be recorded: {cause}")))),
+                None => next_step().await,
             }
         }
     }
@@ -76,7 +62,7 @@ impl OpenAccount {
     /// Waits until what is wanted is recorded, and strikes out the rest.
     pub async fn settle(&mut self) {
         while !self.is_recorded {
-            self.bell.0.notified().await;
+            next_step().await;
             self.forget_leftovers();
         }
     }

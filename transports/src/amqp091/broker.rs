@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use lapin::types::ShortString;
+use amq_protocol::types::ShortString;
 use shardbridge_core::syntax::{Section, Setting};
 
 use crate::net::dial::Rota;
@@ -28,6 +28,7 @@ const IGNORED_PARAMETERS: [&str; 6] = [
 ];
 
 /// One node of a cluster.
+#[derive(Clone)]
 pub struct Node {
     pub host: String,
     pub port: u16,

@@ -1,74 +1,38 @@
 //! The life of a receiver's connection.
 
-use std::pin::pin;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::task::Poll;
 
-use futures_util::FutureExt;
-use futures_util::future::{Fuse, FusedFuture, OptionFuture};
-use lapin::protocol::AMQPClass;
-use lapin::protocol::basic::AMQPMethod;
-use shardbridge_core::ports::LinkSetup;
-use shardbridge_core::ports::bridging::Retirement;
-use tokio::sync::Notify;
-use tokio::time::{MissedTickBehavior, interval, sleep_until};
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::basic::AMQPMethod;
 
 use super::acks::Unacknowledged;
 use super::bridging::BridgedQueues;
-use super::client::{Connection, Content, Event, Failure};
+use super::client::{Connection, Content, Event, Failure, Script, next_step, step};
+use super::feed::{Feed, Phase};
 use super::inspection::{self, inspect};
 use super::kinds::{self, Kind};
 use super::mapping::{Delivery, decode};
 use super::offsets::{self, Offsets};
-use super::options::ReceiverOptions;
 use super::receiver::Consumer;
-use super::subscriptions::{Demand, Refused, Subscriptions, position_of};
+use super::subscriptions::{Demand, Subscriptions, position_of};
 use super::topology::SourceQueue;
 use super::wire::{CONSUME, DELIVER, Reader};
-use super::{Blueprint, unix_ms};
-use crate::edge::{Down, Feed, Pacer, Source, lock};
 
 /// More acknowledgements than a broker that keeps to the prefetch count can be owed.
 const UNWRITTEN_BYTES_MAX: usize = 32 << 20;
 
-impl Source for Consumer {
-    async fn run(&self, feed: &Feed) -> Result<(), Down> {
-        let result = self.consume(feed).await;
-        result.map_err(|failure| self.describe(&failure).into())
-    }
-
-    fn retirement(&self) -> Retirement {
-        match &self.link.options.bridged {
-            Some(sources) if sources.has_retiring() => Retirement::Open,
-            _ => Retirement::Over,
-        }
-    }
-}
-
 impl Consumer {
-    pub(super) fn new(link: Blueprint<Arc<ReceiverOptions>>, setup: &LinkSetup) -> Self {
-        Self {
-            link,
-            message_bytes_max: setup.limits.max_message_bytes,
-            data_dir: setup.data_dir.clone(),
-            ledger: setup.ledger.clone(),
-            refused: Refused::default(),
-            kinds: Mutex::default(),
-            has_new_kind: Notify::new(),
-        }
-    }
-
-    async fn consume(&self, feed: &Feed) -> Result<(), Failure> {
-        let options = &self.link.options;
+    /// Connects, sets up the queues, and reads them until the link closes.
+    pub(super) async fn consume(&self) -> Result<(), Failure> {
+        let (options, feed) = (&self.link.options, &self.feed);
         let mut subscriptions = Subscriptions::new(options.exclusive, &self.refused);
         let mut offsets = None;
         let (mut connection, bridged) = if let Some(sources) = &options.bridged {
             let mut bridged = BridgedQueues::recall(sources, self.ledger.as_deref(), feed).await;
             if bridged.count_max() == 0 {
                 // With nothing to read it needs no connection, and only waits to be closed.
-                feed.up();
-                feed.acknowledged(&mut Vec::new()).await;
-                return Ok(());
+                feed.standing.set(Some(Ok(())));
+                return std::future::pending().await;
             }
             let mut connection = self.connect("", bridged.count_max()).await?;
             let consumed = bridged.set_up(&mut connection, feed).await?;
@@ -94,11 +58,13 @@ impl Consumer {
             )
             .await;
         if let Some(offsets) = offsets {
-            offsets.finish().await;
+            offsets.finish(&feed.board).await;
         }
         if result.is_err() {
             // A queue may have been made anew.
-            lock(&self.kinds).retain(|_, kind| *kind != Kind::Stream);
+            self.kinds
+                .borrow_mut()
+                .retain(|_, kind| *kind != Kind::Stream);
         }
         if let Err(failure @ Failure::Channel(refusal)) = &result
             && refusal.method == CONSUME
@@ -137,7 +103,9 @@ impl Consumer {
             if options.exclusive && kind != Kind::Classic {
                 kinds::lock(name, &mut connection).await?;
             }
-            if kind == Kind::Stream {
+            // Every consumer of a stream gets all of it.
+            let is_needed = !(kind == Kind::Stream && self.link.is_sibling);
+            if kind == Kind::Stream && is_needed {
                 let offsets = match offsets {
                     Some(offsets) => offsets,
                     None => offsets.insert(
@@ -146,7 +114,7 @@ impl Consumer {
                 };
                 offsets.add_stream(position, name);
             }
-            subscriptions.add(queue, true, trouble);
+            subscriptions.add(queue, is_needed, trouble);
         }
         Ok(connection)
     }
@@ -160,52 +128,93 @@ impl Consumer {
         mut offsets: Option<&mut Offsets>,
         feed: &Feed,
     ) -> Result<(), Failure> {
-        let (mut unacknowledged, mut safe) = (Unacknowledged::default(), Vec::new());
+        let (board, mut unacknowledged) = (&feed.board, Unacknowledged::default());
         let window = usize::from(self.link.options.prefetch_count) * subscriptions.count();
-        let mut pacer = Pacer::new(Instant::now());
-        let (mut stopping, mut is_stopping) = (pin!(feed.stopping()), false);
-        let mut is_fetching = feed.is_fetching();
-        let mut fetching_changed = pin!(feed.fetching_changed(is_fetching));
-        let (mut inspection, mut inspecting) = (pin!(Fuse::terminated()), None);
-        let mut inspections = interval(inspection::INTERVAL);
-        inspections.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        inspections.reset();
-        let (mut announced, mut stores) = (None, interval(offsets::STORE_INTERVAL));
-        stores.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut new_kind = pin!(self.has_new_kind.notified());
+        let (mut inspection, mut inspecting) = (None::<Script<'_, _>>, None::<Connection>);
+        let mut next_inspection = board.now().moment + inspection::INTERVAL;
+        let (mut next_store, mut announced, mut held) = (board.now().moment, None, None);
+        feed.is_flowing.set(true);
         loop {
-            let (mut wants_input, count_before) = (false, unacknowledged.count());
-            let now_ms = unix_ms();
-            while !wants_input && (is_stopping || feed.has_room()) {
-                match connection.next_event()? {
-                    None => wants_input = true,
+            if !feed.safe.borrow().is_empty() {
+                connection.put(|out| unacknowledged.acknowledge(&mut feed.safe.borrow_mut(), out));
+                offsets
+                    .iter_mut()
+                    .for_each(|offsets| offsets.note_safe(&unacknowledged));
+                if connection.unwritten_bytes() > UNWRITTEN_BYTES_MAX {
+                    return Err(Failure::Lost(
+                        "it delivers, but reads no acknowledgements".into(),
+                    ));
+                }
+            }
+            if feed.phase.get() == Phase::Closing {
+                if let Some(side) = inspecting {
+                    side.hang_up();
+                }
+                return connection.close().await;
+            }
+            let is_stopping = feed.phase.get() == Phase::Draining;
+            if let Some(offsets) = offsets.as_mut().filter(|_| board.has_reached(next_store)) {
+                offsets.store();
+                next_store = board.now().moment + offsets::STORE_INTERVAL;
+                board.has_reached(next_store);
+            }
+            if let Some(BridgedQueues { sweeper, all, .. }) =
+                bridged.as_mut().filter(|_| !is_stopping)
+                && sweeper.is_due(board)
+            {
+                sweeper
+                    .round(self, all, &unacknowledged, subscriptions)
+                    .await;
+                feed.retirement.set(sweeper.retirement());
+                continue;
+            }
+            if !is_stopping && inspection.is_none() && board.has_reached(next_inspection) {
+                inspection = Some(Box::pin(inspect(
+                    self,
+                    subscriptions.checks(),
+                    inspecting.take(),
+                )));
+            }
+            if let Some(Poll::Ready((findings, side))) = inspection.as_mut().map(step) {
+                subscriptions.note_findings(findings);
+                (inspection, inspecting) = (None, side);
+                next_inspection = board.now().moment + inspection::INTERVAL;
+                board.has_reached(next_inspection);
+            }
+            if self.has_new_kind.take() {
+                return Err(Failure::Lost(
+                    "a stream or a quorum queue has appeared, which takes a new connection".into(),
+                ));
+            }
+
+            // Methods are read also without room, up to the first delivery.
+            while let Some(event) = held
+                .take()
+                .map_or_else(|| connection.next_event(), |event| Ok(Some(event)))?
+            {
+                match event {
                     // Its tag is above all that will be acknowledged, so the broker keeps it.
-                    Some(Event::Content(_)) if is_stopping => {}
-                    Some(Event::Content(content)) => {
+                    Event::Content(_) if is_stopping => {}
+                    Event::Content(_) if !feed.room.get().is_open() => {
+                        held = Some(event);
+                        break;
+                    }
+                    Event::Content(content) => {
                         let position = offsets.as_ref().and_then(|_| queue_of(&content));
-                        let delivery = self
-                            .read(content, now_ms, bridged.as_mut())
+                        let delivery = (self.read(content, board.now().unix_ms, bridged.as_mut()))
                             .ok_or_else(|| Failure::malformed("a delivery that cannot be read"))?;
-                        if delivery.adapted > 0 {
-                            feed.count_adapted(delivery.adapted);
-                        }
-                        if delivery.is_redelivered {
-                            feed.count_redelivery();
-                        }
                         if let (Some(offsets), Some(position)) = (&mut offsets, position) {
                             offsets.note_delivery(position, delivery.tag, &delivery.envelope);
                         }
                         unacknowledged.push(delivery.tag);
-                        feed.push(0, delivery.tag, delivery.envelope, delivery.fault);
+                        feed.push(delivery);
                     }
-                    Some(Event::Method(AMQPClass::Basic(method))) => {
-                        self.note(&method, subscriptions)
-                    }
-                    Some(Event::Method(_)) => {}
+                    Event::Method(AMQPClass::Basic(method)) => self.note(&method, subscriptions),
+                    Event::Method(_) => {}
                 }
             }
             let in_flight = unacknowledged.count();
-            let demand = match is_fetching {
+            let demand = match feed.is_fetching.get() {
                 _ if is_stopping => Demand::Stop,
                 true if in_flight < window => Demand::Fetch,
                 true => Demand::Hold,
@@ -216,51 +225,9 @@ impl Consumer {
             if subscriptions.meet(demand, offsets.as_deref(), &mut connection)? {
                 announce(subscriptions, &mut announced, feed);
             }
-            if pacer.is_due(Instant::now(), in_flight - count_before, in_flight)
-                && connection.is_trickling()
-            {
-                Pacer::pause().await;
-            }
-            let sweep_due = (bridged.as_ref().filter(|_| !is_stopping))
-                .and_then(|bridged| bridged.sweeper.due());
-            tokio::select! {
-                biased;
-                Some(()) = OptionFuture::from(sweep_due.map(sleep_until)) => {
-                    if let Some(BridgedQueues { sweeper, all, .. }) = &mut bridged {
-                        sweeper.round(self, all, &unacknowledged, subscriptions).await;
-                        feed.set_retirement(sweeper.retirement());
-                    }
-                }
-                () = &mut fetching_changed => {
-                    is_fetching = feed.is_fetching();
-                    fetching_changed.set(feed.fetching_changed(is_fetching));
-                }
-                () = &mut new_kind => {
-                    return Err(Failure::Lost("a stream or a quorum queue has appeared, which takes a new connection".into()));
-                }
-                _ = stores.tick(), if offsets.is_some() => offsets.iter_mut().for_each(|offsets| offsets.store()),
-                (findings, connection) = &mut inspection => {
-                    subscriptions.note_findings(findings);
-                    inspecting = connection;
-                }
-                _ = inspections.tick(), if !is_stopping && inspection.is_terminated() => {
-                    inspection.set(inspect(self, subscriptions.checks(), inspecting.take()).fuse());
-                }
-                is_open = feed.acknowledged(&mut safe) => {
-                    if !is_open {
-                        let goodbye = inspect(self, Vec::new(), inspecting.take());
-                        return tokio::join!(connection.close(), goodbye).0;
-                    }
-                    unacknowledged.acknowledge(&mut safe, connection.output());
-                    offsets.iter_mut().for_each(|offsets| offsets.note_safe(&unacknowledged));
-                    if connection.output().len() > UNWRITTEN_BYTES_MAX {
-                        return Err(Failure::Lost("it delivers, but reads no acknowledgements".into()));
-                    }
-                }
-                () = &mut stopping, if !is_stopping => is_stopping = true,
-                result = connection.transfer(wants_input) => result?,
-                () = feed.room(), if !wants_input => {}
-            }
+            feed.is_holding.set(held.is_some());
+            connection.listen(held.is_none())?;
+            next_step().await;
         }
     }
 
@@ -319,9 +286,6 @@ fn announce(
         None => Ok(()),
     };
     if announced.as_ref() != Some(&standing) {
-        match announced.insert(standing) {
-            Ok(()) => feed.up(),
-            Err(cause) => feed.blocked(cause),
-        }
+        feed.standing.set(Some(announced.insert(standing).clone()));
     }
 }

@@ -1,7 +1,7 @@
 //! The types of queue, and keeping a second router off those that ignore a consumer's `exclusive` flag.
 
-use lapin::protocol::{AMQPClass, queue};
-use lapin::types::{AMQPValue, ShortString};
+use amq_protocol::protocol::{AMQPClass, queue};
+use amq_protocol::types::{AMQPValue, ShortString};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::client::{Connection, Failure, code};

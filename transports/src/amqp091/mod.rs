@@ -1,11 +1,11 @@
-//! AMQP 0-9-1, as RabbitMQ speaks it. Each receiver and each sender has a connection of its own, so
+//! AMQP 0-9-1, as RabbitMQ speaks it, on the shards. Each receiver and each sender has a connection of its own, so
 //! that a broker which stops reading from publishers still takes acknowledgements.
 //!
 //! A message comes in through `client`, `consumer` and `mapping::decode`, from the queues that
 //! `subscriptions` reads. It goes out through
 //! `publisher` and `mapping::encode`, and waits in `confirms` for the broker's answer.
 //!
-//! Of lapin only the codec is used. Its client reads deliveries into an unbounded channel, so it
+//! It uses only the codec of lapin, `amq_protocol`. That client reads deliveries into an unbounded channel, so it
 //! cannot push back; it pairs a returned message with whichever publish is confirmed next, which
 //! may be another; and its tables lose the order of headers and refuse binary correlation ids.
 
@@ -16,8 +16,10 @@ mod broker;
 mod client;
 mod confirms;
 mod consumer;
+mod feed;
 mod inspection;
 mod kinds;
+mod lifeline;
 mod mapping;
 mod offsets;
 mod options;
@@ -25,10 +27,12 @@ mod places;
 mod private_queue;
 mod publisher;
 mod receiver;
+mod receiving;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod verdicts;
 mod wire;
 
 use std::sync::Arc;
@@ -36,21 +40,15 @@ use std::sync::Arc;
 use shardbridge_core::ports::bridging::Bridging;
 use shardbridge_core::ports::ledger::Holdings;
 use shardbridge_core::ports::{
-    Connector, Endpoints, Link, LinkPlan, LinkSetup, ReceiverPlan, Room, SenderPlan, Transport,
+    Connector, Endpoints, Link, LinkPlan, LinkSetup, ReceiverPlan, SenderPlan, Transport,
     TransportKeys,
 };
 
-use crate::edge::{self, unix_ms};
 use broker::Broker;
 use options::{ReceiverOptions, SenderOptions};
 use publisher::Publisher;
 use receiver::Consumer;
-
-/// What one connection may have unconfirmed.
-const SEND_WINDOW: Room = Room {
-    messages: 4096,
-    bytes: 32 << 20,
-};
+use receiving::Receiving;
 
 /// The `amqp091` transport.
 #[derive(Clone, Copy, Debug, Default)]
@@ -100,6 +98,7 @@ impl Transport for Amqp091 {
                 connector: Arc::new(Blueprint {
                     name,
                     broker: broker.clone(),
+                    is_sibling: false,
                     options,
                 }),
             }
@@ -121,6 +120,7 @@ impl Transport for Amqp091 {
                 connector: Arc::new(Blueprint {
                     name,
                     broker: broker.clone(),
+                    is_sibling: false,
                     options,
                 }),
             }
@@ -135,11 +135,26 @@ struct Blueprint<Options> {
     name: String,
     broker: Arc<Broker>,
     options: Options,
+    /// Whether it is one of a receiver's further connections.
+    is_sibling: bool,
 }
 
 impl Connector for Blueprint<Arc<ReceiverOptions>> {
     fn open(&self, setup: LinkSetup) -> Box<dyn Link> {
-        edge::receiver(&self.name, &setup, Consumer::new(self.clone(), &setup))
+        Box::new(Receiving::new(Consumer::new(self.clone(), &setup), &setup))
+    }
+
+    fn sibling(&self, number: u16) -> Result<Arc<dyn Connector>, &'static str> {
+        if self.options.exclusive || self.options.bridged.is_some() {
+            return Err(
+                "an exclusive receiver, or one for bridges, has one consumer; give it a session of its own",
+            );
+        }
+        Ok(Arc::new(Self {
+            name: format!("{} (connection {number})", self.name),
+            is_sibling: true,
+            ..self.clone()
+        }))
     }
 
     fn holdings(&self) -> Option<Holdings> {
@@ -149,7 +164,6 @@ impl Connector for Blueprint<Arc<ReceiverOptions>> {
 
 impl Connector for Blueprint<Arc<SenderOptions>> {
     fn open(&self, setup: LinkSetup) -> Box<dyn Link> {
-        let publisher = Publisher::new(self.clone(), &setup);
-        edge::sender(&self.name, &setup, SEND_WINDOW, publisher)
+        Box::new(Publisher::new(self.clone(), &setup))
     }
 }

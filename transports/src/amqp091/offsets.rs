@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use lapin::types::{AMQPValue, ShortString};
+use amq_protocol::types::{AMQPValue, ShortString};
 use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::ledger::{Ledger, LedgerKey};
-use tokio::time::timeout;
 
 use super::account::OpenAccount;
 use super::acks::Unacknowledged;
-use crate::edge::Feed;
+use super::client::Switchboard;
+use super::feed::Feed;
 
 pub const OFFSET_HEADER: &str = "x-stream-offset";
 /// A crash repeats what became safe within this time.
@@ -48,7 +48,7 @@ pub struct Offsets {
 impl Offsets {
     pub async fn recall(ledger: Option<&dyn Ledger>, options: &StreamOptions, feed: &Feed) -> Self {
         let mut account =
-            ledger.map(|ledger| OpenAccount::new(ledger, &options.key, options.is_exclusive));
+            ledger.map(|ledger| OpenAccount::new(ledger, &options.key, options.is_exclusive, feed));
         let mut by_queue = BTreeMap::<String, Progress>::new();
         if let Some(account) = &mut account {
             let entries = account
@@ -126,11 +126,11 @@ impl Offsets {
     }
 
     /// Records what has changed, and waits a little for that.
-    pub async fn finish(mut self) {
+    pub async fn finish(mut self, board: &Switchboard) {
         self.store();
         if let Some(account) = self.account.as_mut().filter(|_| self.has_stored) {
             // If it is late, the next start repeats some messages.
-            let _ = timeout(LAST_STORE_TIMEOUT, account.settle()).await;
+            let _ = board.timeout(LAST_STORE_TIMEOUT, account.settle()).await;
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The queue in which the broker keeps a source's copies for its bridges.
 
-use lapin::protocol::{AMQPClass, queue};
-use lapin::types::ShortString;
+use amq_protocol::protocol::{AMQPClass, queue};
+use amq_protocol::types::ShortString;
 use shardbridge_core::bridges::Destination;
 use xxhash_rust::xxh3::xxh3_128;
 

@@ -1,19 +1,21 @@
 //! What all of a receiver's connections share, and how they are opened.
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use lapin::types::ShortString;
+use amq_protocol::types::ShortString;
+use shardbridge_core::ports::LinkSetup;
+use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::ports::ledger::Ledger;
-use tokio::sync::Notify;
 
 use super::Blueprint;
 use super::client::{Connection, Failure, Intake};
+use super::feed::Feed;
 use super::kinds::{self, Kind};
 use super::options::ReceiverOptions;
 use super::subscriptions::Refused;
-use crate::edge::lock;
 
 pub struct Consumer {
     pub(super) link: Blueprint<Arc<ReceiverOptions>>,
@@ -22,12 +24,30 @@ pub struct Consumer {
     pub(super) ledger: Option<Arc<dyn Ledger>>,
     pub(super) refused: Refused,
     /// The types of its queues, as far as they are known. Finding one out puts an error in the broker's log.
-    pub(super) kinds: Mutex<HashMap<ShortString, Kind>>,
-    /// Wakes the connection that reads, when it must start over for a queue of a type that it is not set up for.
-    pub(super) has_new_kind: Notify,
+    pub(super) kinds: RefCell<HashMap<ShortString, Kind>>,
+    /// Whether the connection that reads must start over for a queue of a type that it is not set up for.
+    pub(super) has_new_kind: Cell<bool>,
+    pub(super) feed: Feed,
 }
 
 impl Consumer {
+    pub(super) fn new(link: Blueprint<Arc<ReceiverOptions>>, setup: &LinkSetup) -> Self {
+        let retirement = match &link.options.bridged {
+            Some(sources) if sources.has_retiring() => Retirement::Open,
+            _ => Retirement::Over,
+        };
+        Self {
+            link,
+            message_bytes_max: setup.limits.max_message_bytes,
+            data_dir: setup.data_dir.clone(),
+            ledger: setup.ledger.clone(),
+            refused: Refused::default(),
+            kinds: RefCell::default(),
+            has_new_kind: Cell::default(),
+            feed: Feed::new(setup.waker.clone(), retirement),
+        }
+    }
+
     /// Opens a connection for reading so many queues. `purpose` ends its name.
     pub(super) async fn connect(
         &self,
@@ -42,7 +62,7 @@ impl Consumer {
             scratch_directory: &self.data_dir,
         };
         let name = format!("{}{purpose}", self.link.name);
-        Connection::open(&self.link.broker, &name, intake).await
+        Connection::open(&self.feed.board, &self.link.broker, &name, intake).await
     }
 
     pub(super) fn name(&self) -> &str {
@@ -72,10 +92,10 @@ impl Consumer {
         queue: &ShortString,
         connection: &mut Connection,
     ) -> Result<(), Failure> {
-        if self.link.options.bridged.is_none() && !lock(&self.kinds).contains_key(queue) {
+        if self.link.options.bridged.is_none() && !self.kinds.borrow_mut().contains_key(queue) {
             let kind = self.kind_of(queue, connection).await?;
             if kind == Kind::Stream || (kind == Kind::Quorum && self.is_exclusive()) {
-                self.has_new_kind.notify_one();
+                self.has_new_kind.set(true);
             }
         }
         Ok(())
@@ -90,11 +110,11 @@ impl Consumer {
         queue: &ShortString,
         connection: &mut Connection,
     ) -> Result<Kind, Failure> {
-        if let Some(&kind) = lock(&self.kinds).get(queue) {
+        if let Some(&kind) = self.kinds.borrow_mut().get(queue) {
             return Ok(kind);
         }
         let kind = kinds::find(queue, connection).await?;
-        lock(&self.kinds).insert(queue.clone(), kind);
+        self.kinds.borrow_mut().insert(queue.clone(), kind);
         Ok(kind)
     }
 }

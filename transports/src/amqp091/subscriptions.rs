@@ -3,22 +3,21 @@
 //! A refusal closes the channel, and returns the deliveries of every queue. So a queue that is in
 //! trouble is left out, until an `inspection` on another connection has found it sound.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Mutex;
 
-use lapin::protocol::AMQPClass;
-use lapin::protocol::basic::{AMQPMethod, Cancel, Consume};
-use lapin::types::{AMQPValue, FieldTable, ShortString};
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::basic::{AMQPMethod, Cancel, Consume};
+use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 
 use super::client::{Connection, Failure};
 use super::offsets::{OFFSET_HEADER, Offsets};
 use super::topology::SourceQueue;
-use crate::edge::lock;
 
 const TAG_PREFIX: &str = "shardbridge-";
 
 /// The queues whose consumer the broker refused, each with the cause. It outlives connections.
-pub type Refused = Mutex<HashMap<ShortString, String>>;
+pub type Refused = RefCell<HashMap<ShortString, String>>;
 
 /// What the router asks of the consumers.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,7 +71,7 @@ impl<'a> Subscriptions<'a> {
     /// Adds a queue at the next position.
     pub fn add(&mut self, queue: SourceQueue, is_needed: bool, trouble: Option<String>) {
         self.all.push(Subscription {
-            trouble: trouble.or_else(|| lock(self.refused).get(&queue.name).cloned()),
+            trouble: trouble.or_else(|| self.refused.borrow_mut().get(&queue.name).cloned()),
             queue,
             stage: ConsumerState::Idle,
             generation: 0,
@@ -162,7 +161,9 @@ impl<'a> Subscriptions<'a> {
             .iter()
             .find(|own| own.stage == ConsumerState::Starting);
         if let Some(own) = starting.filter(|_| self.all.len() > 1) {
-            lock(self.refused).insert(own.queue.name.clone(), cause);
+            self.refused
+                .borrow_mut()
+                .insert(own.queue.name.clone(), cause);
         }
     }
 
@@ -186,7 +187,7 @@ impl<'a> Subscriptions<'a> {
     /// For the queues that are in trouble and, in a pause, those that no consumer watches over.
     pub fn checks(&self) -> Vec<Check> {
         let is_paused = matches!(self.met, Some(Demand::Pause { .. }));
-        let refused = lock(self.refused);
+        let refused = self.refused.borrow_mut();
         (self.all.iter().enumerate())
             .filter(|(_, own)| own.is_needed && own.stage == ConsumerState::Idle)
             .filter(|(_, own)| is_paused || own.trouble.is_some())
@@ -205,7 +206,7 @@ impl<'a> Subscriptions<'a> {
         for Finding { position, trouble } in findings {
             let own = &mut self.all[position];
             if trouble.is_none() {
-                lock(self.refused).remove(&own.queue.name);
+                self.refused.borrow_mut().remove(&own.queue.name);
             }
             if own.stage == ConsumerState::Idle {
                 own.trouble = trouble;

@@ -1,8 +1,8 @@
 //! Exchanges, queues and bindings, declared on every connection so that a broker which lost them
 //! gets them back. Names are [`ShortString`]s, whose length was checked where they were read.
 
-use lapin::protocol::{AMQPClass, exchange, queue};
-use lapin::types::{AMQPValue, FieldTable, ShortString};
+use amq_protocol::protocol::{AMQPClass, exchange, queue};
+use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 
 use super::client::{Connection, Failure, code};
 

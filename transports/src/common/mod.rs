@@ -2,4 +2,5 @@
 
 pub(crate) mod carrier;
 pub(crate) mod poison;
+pub(crate) mod redial;
 pub(crate) mod site;

@@ -1,11 +1,11 @@
 //! From a [`Source`] at the edge to a shard, and the acknowledgements back.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering::{self, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
+use crossbeam_queue::SegQueue;
 use shardbridge_core::message::Envelope;
-use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::ports::{
     Arrival, Fault, Link, LinkSetup, LinkState, Offer, Outgoing, Receipt, Room, Ticket, Turn,
 };
@@ -17,8 +17,10 @@ use super::status::{Phase, Status, Supervised};
 use super::{Down, DownKind, lock};
 
 /// What may wait between the edge and the shard. One message of any size always may.
-const QUEUED_MESSAGES_MAX: usize = 1024;
-const QUEUED_BYTES_MAX: usize = 4 << 20;
+const QUEUED_MAX: Room = Room {
+    messages: 1024,
+    bytes: 4 << 20,
+};
 
 /// A receipt is the connection's number, and under it this many bits of the source's tag.
 const TAG_BITS: u32 = 44;
@@ -30,41 +32,41 @@ pub(crate) trait Source: Send + Sync + 'static {
     /// their acknowledgements. A queue is read only while [`Feed::is_fetching`]. After [`Feed::stopping`] it takes no more messages, and once
     /// [`Feed::acknowledged`] has ended it says goodbye and returns. It may be dropped at any await.
     fn run(&self, feed: &Feed) -> impl Future<Output = Result<(), Down>> + Send;
-
-    /// How far it is with the sources of deleted bridges, until it tells its [`Feed`] otherwise.
-    fn retirement(&self) -> Retirement {
-        Retirement::Over
-    }
-}
-
-#[derive(Default)]
-struct Queues {
-    connection: u64,
-    arrivals: VecDeque<Arrival>,
-    size_bytes: usize,
-    acknowledged: Vec<u64>,
-    /// What the shard could still take after its last turn.
-    window: Room,
-}
-
-impl Queues {
-    fn has_room(&self) -> bool {
-        self.arrivals.len() < QUEUED_MESSAGES_MAX && self.size_bytes < QUEUED_BYTES_MAX
-    }
-
-    fn has_vacancy(&self) -> bool {
-        self.arrivals.len() < self.window.messages && self.size_bytes < self.window.bytes
-    }
 }
 
 struct Shared {
     status: Status,
-    queues: Mutex<Queues>,
+    /// The number of the present connection.
+    connection: AtomicU64,
+    arrivals: SegQueue<Arrival>,
+    queued: SharedRoom,
+    /// What the shard could still take after its last turn.
+    window: SharedRoom,
+    /// Receipts, which come a batch at a time.
+    acknowledged: Mutex<Vec<Receipt>>,
     room: Notify,
     acknowledgements: Notify,
-    retirement: Mutex<Retirement>,
     is_fetching: watch::Sender<bool>,
     redeliveries: AtomicU64,
+}
+
+#[derive(Default)]
+struct SharedRoom {
+    messages: AtomicUsize,
+    bytes: AtomicUsize,
+}
+
+impl SharedRoom {
+    fn get(&self) -> Room {
+        Room {
+            messages: self.messages.load(SeqCst),
+            bytes: self.bytes.load(SeqCst),
+        }
+    }
+
+    fn is_below(&self, limit: Room) -> bool {
+        self.messages.load(SeqCst) < limit.messages && self.bytes.load(SeqCst) < limit.bytes
+    }
 }
 
 /// One connection's way to its shard. A clone that outlives the connection has no effect.
@@ -106,7 +108,7 @@ impl Feed {
 
     /// Whether the shard keeps up. If not, it is pushing back.
     pub fn has_room(&self) -> bool {
-        lock(&self.shared.queues).has_room()
+        self.shared.queued.is_below(QUEUED_MAX)
     }
 
     /// Waits until [`has_room`](Self::has_room). Safe to cancel.
@@ -125,7 +127,7 @@ impl Feed {
     pub async fn vacancy(&self) {
         loop {
             let freed = self.shared.room.notified();
-            if lock(&self.shared.queues).has_vacancy() {
+            if self.shared.queued.is_below(self.shared.window.get()) {
                 return;
             }
             freed.await;
@@ -135,23 +137,16 @@ impl Feed {
     /// Queues a message for the receiver at this position of the link's plan. It never waits, so ask
     /// for [`room`](Self::room) first. `tag`, of which 44 bits count, comes back once it is safe.
     pub fn push(&self, receiver: u16, tag: u64, envelope: Envelope, fault: Option<Fault>) {
-        let mut queues = lock(&self.shared.queues);
-        if queues.connection != self.connection {
-            return;
-        }
-        let receipt = Receipt(self.connection << TAG_BITS | tag & TAG_MASK);
-        queues.size_bytes += envelope.size_bytes();
-        queues.arrivals.push_back(Arrival {
+        let shared = &self.shared;
+        shared.queued.messages.fetch_add(1, SeqCst);
+        shared.queued.bytes.fetch_add(envelope.size_bytes(), SeqCst);
+        shared.arrivals.push(Arrival {
             envelope,
-            receipt,
+            receipt: Receipt(self.connection << TAG_BITS | tag & TAG_MASK),
             receivers: smallvec![receiver],
             fault: fault.map(Box::new),
         });
-        // With more than that queued, the shard is already woken or has no room.
-        if queues.arrivals.len() == 1 {
-            drop(queues);
-            self.shared.status.waker.wake_by_ref();
-        }
+        shared.status.waker.wake_by_ref();
     }
 
     /// Waits for messages to become safe, and appends their tags: in the order of pushing if the
@@ -161,12 +156,14 @@ impl Feed {
             let news = self.shared.acknowledgements.notified();
             let is_closing = *self.shared.status.phase.borrow() == Phase::Closing;
             {
-                let mut queues = lock(&self.shared.queues);
-                if queues.connection != self.connection {
+                let (mut receipts, count_before) = (lock(&self.shared.acknowledged), tags.len());
+                if self.shared.connection.load(SeqCst) != self.connection {
                     return false;
                 }
-                if !queues.acknowledged.is_empty() {
-                    tags.append(&mut queues.acknowledged);
+                let own =
+                    (receipts.drain(..)).filter(|receipt| receipt.0 >> TAG_BITS == self.connection);
+                tags.extend(own.map(|receipt| receipt.0 & TAG_MASK));
+                if tags.len() > count_before {
                     self.shared.status.progressed();
                     return true;
                 }
@@ -183,12 +180,6 @@ impl Feed {
         self.shared.status.reached(Phase::Draining).await;
     }
 
-    /// Reports how far it has got with the sources of deleted bridges.
-    #[cfg(feature = "amqp091")]
-    pub fn set_retirement(&self, retirement: Retirement) {
-        *lock(&self.shared.retirement) = retirement;
-    }
-
     /// Counts headers or properties that had to be re-encoded or left out.
     pub fn count_adapted(&self, fields: u64) {
         self.shared
@@ -202,20 +193,23 @@ impl Feed {
 pub(crate) fn receiver(name: &str, setup: &LinkSetup, source: impl Source) -> Box<dyn Link> {
     let shared = Arc::new(Shared {
         status: Status::new(name, setup.waker.clone()),
-        queues: Mutex::default(),
+        connection: AtomicU64::new(0),
+        arrivals: SegQueue::new(),
+        queued: SharedRoom::default(),
+        window: SharedRoom::default(),
+        acknowledged: Mutex::default(),
         room: Notify::new(),
         acknowledgements: Notify::new(),
-        retirement: Mutex::new(source.retirement()),
         is_fetching: watch::Sender::new(false),
         redeliveries: AtomicU64::new(0),
     });
     let (edge, seed, receives) = (shared.clone(), setup.seed, setup.receive);
-    let supervised = Supervised::spawn(async move {
+    let supervised = Supervised::spawn(setup, async move {
         let connection = || {
             let (feed, source) = (
                 Feed {
                     shared: edge.clone(),
-                    connection: lock(&edge.queues).connection,
+                    connection: edge.connection.load(SeqCst),
                 },
                 &source,
             );
@@ -224,11 +218,8 @@ pub(crate) fn receiver(name: &str, setup: &LinkSetup, source: impl Source) -> Bo
         // The source will deliver again what is still queued.
         let reset = |down: &mut Down| {
             down.kind = DownKind::Outage;
-            let mut queues = lock(&edge.queues);
-            *queues = Queues {
-                connection: (queues.connection + 1) % (1 << (64 - TAG_BITS)),
-                ..Queues::default()
-            };
+            let next = (edge.connection.load(SeqCst) + 1) % (1 << (64 - TAG_BITS));
+            edge.connection.store(next, SeqCst);
             edge.room.notify_waiters();
             edge.acknowledgements.notify_waiters();
         };
@@ -241,6 +232,7 @@ pub(crate) fn receiver(name: &str, setup: &LinkSetup, source: impl Source) -> Bo
     Box::new(Receiving {
         shared,
         supervised,
+        next: None,
         receipts: Vec::new(),
         knows_demand: false,
     })
@@ -249,6 +241,8 @@ pub(crate) fn receiver(name: &str, setup: &LinkSetup, source: impl Source) -> Bo
 struct Receiving {
     shared: Arc<Shared>,
     supervised: Supervised,
+    /// The oldest arrival, while there is no room for it.
+    next: Option<Arrival>,
     receipts: Vec<Receipt>,
     /// Whether it has been told to fetch or not to. Until then it does not.
     knows_demand: bool,
@@ -259,16 +253,7 @@ impl Receiving {
         if self.receipts.is_empty() {
             return;
         }
-        let mut queues = lock(&self.shared.queues);
-        let connection = queues.connection;
-        let current = self
-            .receipts
-            .drain(..)
-            .filter(|receipt| receipt.0 >> TAG_BITS == connection);
-        queues
-            .acknowledged
-            .extend(current.map(|receipt| receipt.0 & TAG_MASK));
-        drop(queues);
+        lock(&self.shared.acknowledged).append(&mut self.receipts);
         self.shared.acknowledgements.notify_waiters();
     }
 }
@@ -279,15 +264,28 @@ impl Link for Receiving {
             self.set_fetching(true);
         }
         self.supervised.refresh(&self.shared.status);
-        let mut queues = lock(&self.shared.queues);
-        let (was_full, had_vacancy) = (!queues.has_room(), queues.has_vacancy());
-        while let Some(arrival) = queues.arrivals.pop_front_if(|_| turn.room.is_open()) {
-            queues.size_bytes -= arrival.envelope.size_bytes();
-            turn.arrive(arrival);
+        let shared = &*self.shared;
+        let (mut taken, mut taken_bytes) = (0, 0);
+        while let Some(arrival) = self.next.take().or_else(|| shared.arrivals.pop()) {
+            let is_current = arrival.receipt.0 >> TAG_BITS == shared.connection.load(SeqCst);
+            if is_current && !turn.room.is_open() {
+                self.next = Some(arrival);
+                break;
+            }
+            (taken, taken_bytes) = (taken + 1, taken_bytes + arrival.envelope.size_bytes());
+            // The source delivers again what a lost connection has left here.
+            if is_current {
+                turn.arrive(arrival);
+            }
         }
-        queues.window = turn.room;
-        if (was_full && queues.has_room()) || (!had_vacancy && queues.has_vacancy()) {
-            self.shared.room.notify_waiters();
+        let before = Room {
+            messages: shared.window.messages.swap(turn.room.messages, SeqCst),
+            bytes: shared.window.bytes.swap(turn.room.bytes, SeqCst),
+        };
+        shared.queued.messages.fetch_sub(taken, SeqCst);
+        shared.queued.bytes.fetch_sub(taken_bytes, SeqCst);
+        if taken > 0 || turn.room.messages > before.messages || turn.room.bytes > before.bytes {
+            shared.room.notify_waiters();
         }
     }
 
@@ -329,10 +327,6 @@ impl Link for Receiving {
 
     fn state(&self) -> LinkState<'_> {
         self.supervised.state()
-    }
-
-    fn retirement(&self) -> Retirement {
-        *lock(&self.shared.retirement)
     }
 
     fn fields_adapted(&self) -> u64 {

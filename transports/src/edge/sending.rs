@@ -1,9 +1,10 @@
 //! From a shard to a [`Target`] at the edge, and the outcomes back.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use crossbeam_queue::SegQueue;
 use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::{
     Link, LinkSetup, LinkState, Offer, Outcome, Outgoing, Receipt, Room, Ticket, Turn,
@@ -39,13 +40,11 @@ pub(crate) struct Parcel {
     pub is_overtaken: bool,
 }
 
+/// What is locked once for each batch.
 #[derive(Default)]
 struct Queues {
     connection: u64,
     parcels: Vec<Parcel>,
-    outcomes: Vec<(Ticket, Outcome)>,
-    /// How many parcels the target has taken and not reported on.
-    unreported: usize,
     /// The cause of a hang-up that the shard has yet to hear of.
     hang_up: Option<(Clue, String)>,
 }
@@ -53,6 +52,12 @@ struct Queues {
 struct Shared {
     status: Status,
     queues: Mutex<Queues>,
+    /// A copy of the number in `queues`.
+    connection: AtomicU64,
+    /// Each with the number of its connection.
+    outcomes: SegQueue<(u64, Ticket, Outcome)>,
+    /// How many parcels the target has taken and not reported on.
+    unreported: AtomicUsize,
     work: Notify,
     timeout: Notify,
 }
@@ -92,7 +97,9 @@ impl Sends {
                     return false;
                 }
                 if !queues.parcels.is_empty() {
-                    queues.unreported += queues.parcels.len();
+                    self.shared
+                        .unreported
+                        .fetch_add(queues.parcels.len(), Ordering::Relaxed);
                     parcels.append(&mut queues.parcels);
                     return true;
                 }
@@ -103,19 +110,18 @@ impl Sends {
 
     /// Says how the sending of a parcel ended, once for each.
     pub fn report(&self, ticket: Ticket, outcome: Outcome) {
-        let mut queues = lock(&self.shared.queues);
-        if queues.connection != self.connection {
+        let shared = &self.shared;
+        if shared.connection.load(Ordering::Relaxed) != self.connection {
             return;
         }
-        queues.unreported = queues.unreported.saturating_sub(1);
+        let _ = (shared.unreported).fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| {
+            count.checked_sub(1)
+        });
         if outcome == Outcome::Accepted {
-            self.shared.status.progressed();
+            shared.status.progressed();
         }
-        queues.outcomes.push((ticket, outcome));
-        if queues.outcomes.len() == 1 {
-            drop(queues);
-            self.shared.status.waker.wake_by_ref();
-        }
+        shared.outcomes.push((self.connection, ticket, outcome));
+        shared.status.waker.wake_by_ref();
     }
 
     /// Ends when a send next outlasts `send_timeout`. See [`Target::JUDGES_TIMEOUTS`].
@@ -142,11 +148,14 @@ pub(crate) fn sender<T: Target>(
     let shared = Arc::new(Shared {
         status: Status::new(name, setup.waker.clone()),
         queues: Mutex::default(),
+        connection: AtomicU64::new(0),
+        outcomes: SegQueue::new(),
+        unreported: AtomicUsize::new(0),
         work: Notify::new(),
         timeout: Notify::new(),
     });
     let (edge, seed) = (shared.clone(), setup.seed);
-    let supervised = Supervised::spawn(async move {
+    let supervised = Supervised::spawn(setup, async move {
         let connection = || {
             let (sends, target) = (
                 Sends {
@@ -167,12 +176,13 @@ pub(crate) fn sender<T: Target>(
         };
         let reset = |down: &mut Down| {
             let mut queues = lock(&edge.queues);
-            match (down.kind, std::mem::take(&mut queues.unreported)) {
+            match (down.kind, edge.unreported.swap(0, Ordering::Relaxed)) {
                 (DownKind::HangUp(_), 0) => down.kind = DownKind::Outage,
                 (DownKind::HangUp(clue), _) => queues.hang_up = Some((clue, down.cause.clone())),
                 _ => {}
             }
             queues.connection += 1;
+            edge.connection.store(queues.connection, Ordering::Relaxed);
             queues.parcels.clear();
             edge.work.notify_waiters();
         };
@@ -232,8 +242,10 @@ impl Link for Sending {
     fn poll(&mut self, turn: &mut Turn<'_>) {
         self.supervised.refresh(&self.shared.status);
         let mut queues = lock(&self.shared.queues);
-        for (ticket, outcome) in queues.outcomes.drain(..) {
-            if let Some(open) = self.open.remove(&ticket) {
+        while let Some((connection, ticket, outcome)) = self.shared.outcomes.pop() {
+            if connection == self.connection
+                && let Some(open) = self.open.remove(&ticket)
+            {
                 self.open_bytes -= open.size_bytes;
                 self.hunt.answered(open.serial);
                 turn.outcomes.push((ticket, outcome));

@@ -4,35 +4,15 @@ use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::FutureExt;
-use shardbridge_core::ports::LinkState;
-use shardbridge_core::time::Backoff;
+use shardbridge_core::ports::{LinkSetup, LinkState};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::{Down, DownKind, lock, runtime};
-use crate::common::poison::PromptRedials;
-
-/// The waits between attempts to connect.
-pub(crate) const RECONNECT: Backoff = Backoff {
-    initial: Duration::from_millis(100),
-    max: Duration::from_secs(10),
-    multiplier: 2.0,
-    jitter: 0.2,
-};
-const RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
-/// A connection that lasted this long, or got a message through, resets the backoff.
-const STEADY: Duration = Duration::from_secs(60);
-
-impl Down {
-    /// How long to wait after this many failures in a row. `chance`, from 0 to 1, gives the jitter.
-    pub(crate) fn wait(&self, failures: u32, chance: f64) -> Duration {
-        let asked = self.retry_after.unwrap_or_default().min(RETRY_AFTER_MAX);
-        RECONNECT.delay(failures, chance).max(asked)
-    }
-}
+use super::{Down, lock, runtime_for};
+use crate::common::redial::{Notices, Redial};
 
 /// How far the engine has got in stopping.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,59 +33,45 @@ enum State {
 
 /// What both sides of an edge link share.
 pub(super) struct Status {
-    name: String,
     pub waker: Waker,
     pub phase: watch::Sender<Phase>,
     pub has_progressed: AtomicBool,
     pub fields_adapted: AtomicU64,
     state: Mutex<State>,
-    last_logged: Mutex<Option<String>>,
+    notices: Mutex<Notices>,
 }
 
 impl Status {
     pub fn new(name: &str, waker: Waker) -> Self {
         Self {
-            name: name.into(),
             waker,
             phase: watch::Sender::new(Phase::Running),
             has_progressed: AtomicBool::new(false),
             fields_adapted: AtomicU64::new(0),
             state: Mutex::new(State::Down("connecting".into())),
-            last_logged: Mutex::new(None),
+            notices: Mutex::new(Notices::new(name)),
         }
     }
 
     pub fn up(&self) {
-        // A target that takes connections and then fails is up only once something gets through.
-        if self.set(State::Up) && lock(&self.last_logged).is_none() {
-            tracing::info!("{}: ready", self.name);
+        if self.set(State::Up) {
+            lock(&self.notices).connected();
         }
     }
 
     pub fn down(&self, cause: &str) {
         self.set(State::Down(cause.into()));
-        self.log_wait(cause);
+        lock(&self.notices).waiting(cause);
     }
 
     pub fn unattended(&self, cause: &str) {
         self.set(State::Unattended(cause.into()));
-        self.log_wait(cause);
-    }
-
-    fn log_wait(&self, cause: &str) {
-        if lock(&self.last_logged)
-            .replace(cause.into())
-            .is_none_or(|logged| logged != cause)
-        {
-            tracing::warn!("{}: {cause}; messages wait, and it keeps trying", self.name);
-        }
+        lock(&self.notices).waiting(cause);
     }
 
     pub fn progressed(&self) {
-        if !self.has_progressed.swap(true, Ordering::Relaxed)
-            && lock(&self.last_logged).take().is_some()
-        {
-            tracing::info!("{}: messages flow again", self.name);
+        if !self.has_progressed.swap(true, Ordering::Relaxed) {
+            lock(&self.notices).flowing();
         }
     }
 
@@ -129,8 +95,7 @@ impl Status {
     ) where
         F: Future<Output = Result<(), Down>>,
     {
-        let (mut failures, mut chance) = (0, fastrand::Rng::with_seed(seed));
-        let mut prompt_redials = PromptRedials::default();
+        let mut redial = Redial::new(seed);
         loop {
             let start = Instant::now();
             let result = AssertUnwindSafe(connection()).catch_unwind().await;
@@ -149,20 +114,8 @@ impl Status {
             if is_last {
                 break;
             }
-            let life = start.elapsed();
-            if self.has_progressed.swap(false, Ordering::Relaxed) || life >= STEADY {
-                failures = 0;
-                prompt_redials.refill();
-            }
-            let short_wait = match down.kind {
-                DownKind::HandBack => Some(down.wait(1, chance.f64())),
-                DownKind::HangUp(_) if down.retry_after.is_none() => prompt_redials.take(life),
-                DownKind::HangUp(_) | DownKind::Outage => None,
-            };
-            let wait = short_wait.unwrap_or_else(|| {
-                failures += 1;
-                down.wait(failures, chance.f64())
-            });
+            let has_progressed = self.has_progressed.swap(false, Ordering::Relaxed);
+            let wait = redial.wait_after(&down, start.elapsed(), has_progressed);
             if tokio::time::timeout(wait, self.reached(last_phase))
                 .await
                 .is_ok()
@@ -189,9 +142,9 @@ pub(super) struct Supervised {
 }
 
 impl Supervised {
-    pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> Self {
+    pub fn spawn(setup: &LinkSetup, task: impl Future<Output = ()> + Send + 'static) -> Self {
         Self {
-            task: runtime().map(|runtime| runtime.spawn(task)),
+            task: runtime_for(setup.shard_count).map(|runtime| runtime.spawn(task)),
             state: State::Down("connecting".into()),
             is_closing: false,
         }

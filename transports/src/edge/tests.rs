@@ -41,6 +41,7 @@ impl Io for NoIo {
 fn setup() -> LinkSetup {
     LinkSetup {
         shard: 0,
+        shard_count: 1,
         waker: Waker::noop().clone(),
         limits: Default::default(),
         data_dir: "unused".into(),

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use shardbridge_core::ports::Receipt;
 
 use super::codec::{Malformed, Qos, control, kind};
-use super::output::Output;
+use crate::net::output::Output;
 
 #[derive(Default)]
 pub struct Acks {

@@ -10,8 +10,8 @@ use super::codec::reason::Answer;
 use super::codec::{Qos, Version};
 use super::drops;
 use super::filters::{Filters, REPLAY_IDENTIFIER};
-use super::output::Output;
 use super::sorting::retained::Retained;
+use crate::net::output::Output;
 
 /// Of the SUBSCRIBE and of the UNSUBSCRIBE.
 pub const PACKET_IDS: RangeInclusive<u16> =

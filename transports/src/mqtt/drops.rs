@@ -12,8 +12,8 @@ use shardbridge_core::time::Moment;
 use super::codec::control::{Replay, Subscribe, put_unsubscribe};
 use super::codec::properties::Properties;
 use super::codec::{Header, Qos, Reader, Version};
-use super::output::Output;
 use super::subscriptions::PACKET_ID_FIRST;
+use crate::net::output::Output;
 
 pub const TOPIC: &str = "$SYS/broker/publish/messages/dropped";
 /// Of the SUBSCRIBE and of the UNSUBSCRIBE.

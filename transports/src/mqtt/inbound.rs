@@ -7,15 +7,15 @@ use shardbridge_core::ports::{Arrival, Fault, Receipt, Turn};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::acks::{self, Acks};
-use super::buffer::ReceiveBuffer;
 use super::codec::{Dialect, Header, Malformed, Qos, kind, put_field, put_packet};
 use super::connection::{Blame, Loss};
 use super::filters::Receivers;
 use super::mapping::{self, Identifiers};
-use super::output::Output;
 use super::oversize::{Cut, Transfer};
 use super::read_ahead::{Popped, ReadAhead, Record};
 use super::sorting::{Sighting, Sorter};
+use crate::net::buffer::ReceiveBuffer;
+use crate::net::output::Output;
 use crate::net::scratch::Shelf;
 
 /// A packet up to this size is read into memory whatever the limit, which routing then applies.

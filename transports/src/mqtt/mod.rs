@@ -1,12 +1,11 @@
 //! MQTT 5 and 3.1.1, as a state machine over [`Io`](shardbridge_core::ports::Io).
 //!
-//! A message comes in through `stream`, `buffer`, `inbound`, `mapping::decode` and `sorting`, waiting in `spill`
-//! if it must. It goes out through `outbound`, `mapping::encode`, `output` and `stream`. `link`
+//! A message comes in through `net`, `inbound`, `mapping::decode` and `sorting`, waiting in `spill`
+//! if it must. It goes out through `outbound`, `mapping::encode` and `net`. `link`
 //! joins the two ways, and `connection` decides when to dial and to ping.
 
 mod acks;
 mod bridging;
-mod buffer;
 mod codec;
 mod connection;
 mod deletions;
@@ -22,13 +21,11 @@ mod link;
 mod mapping;
 mod options;
 mod outbound;
-mod output;
 mod oversize;
 mod pace;
 mod places;
 mod read_ahead;
 mod sorting;
-mod stream;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
@@ -162,6 +159,14 @@ impl Blueprint {
         (connector as &dyn Any).downcast_ref()
     }
 
+    fn numbered(&self, number: u16) -> Self {
+        let mut sibling = self.clone();
+        sibling.name = format!("{} (connection {number})", self.name);
+        sibling.options.client_id = format!("{}-r{number}", self.options.client_id);
+        (sibling.options.will, sibling.sends_qos2) = (None, false);
+        sibling
+    }
+
     fn into_plan(self, receivers: Vec<ReceiverPlan>, senders: Vec<SenderPlan>) -> LinkPlan {
         LinkPlan {
             name: self.name.clone(),
@@ -216,6 +221,22 @@ impl Connector for Blueprint {
         let mut lasting = self.clone();
         (lasting.mode, lasting.options.session_expiry_s) = (SessionMode::Persistent, expiry_s);
         Some(Arc::new(lasting))
+    }
+
+    fn sibling(&self, number: u16) -> Result<Arc<dyn Connector>, &'static str> {
+        Ok(Arc::new(self.numbered(number)))
+    }
+
+    fn retired_sibling(&self, key: &LedgerKey) -> Option<Arc<dyn Connector>> {
+        let number = key
+            .identity
+            .strip_prefix(&self.options.client_id)?
+            .strip_prefix("-r")?;
+        let retired = Self {
+            filters: Arc::default(),
+            ..self.numbered(number.parse().ok()?)
+        };
+        (retired.holdings()?.key == *key).then(|| Arc::new(retired) as _)
     }
 
     fn fitted_to(&self, usage: SourceUse) -> Option<Arc<dyn Connector>> {

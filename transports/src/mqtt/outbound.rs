@@ -20,10 +20,10 @@ use super::deletions;
 use super::flights::{Flight, Flights};
 use super::mapping::{Encoder, Publish};
 use super::options::{Retain, SenderOptions, V311_QOS2_SEND_MAXIMUM};
-use super::output::Output;
 use super::pace::Pace;
 use super::sorting::Sorter;
 use crate::common::poison::{Clue, PoisonHunt};
+use crate::net::output::Output;
 
 /// A broker takes a QoS 2 PUBLISH whose id awaits PUBREL for a duplicate, and discards it. So the
 /// ids are few enough to release them all on a resumed session, and they rise with the messages, so

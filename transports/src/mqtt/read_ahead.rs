@@ -9,9 +9,9 @@ use std::io;
 use bytes::Bytes;
 use shardbridge_core::ports::Io;
 
-use super::buffer::ReceiveBuffer;
 use super::codec::{Dialect, Header, Malformed, Qos, Reader};
 use super::oversize::Overflow;
+use crate::net::buffer::ReceiveBuffer;
 use crate::net::scratch::Spool;
 
 const MEMORY_BYTES_MAX: usize = 1 << 20;

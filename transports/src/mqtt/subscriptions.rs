@@ -15,7 +15,7 @@ use super::connection::{Blame, Loss};
 use super::filters::{Filter, Filters, REPLAY_IDENTIFIER};
 use super::leftovers::Leftovers;
 use super::options::SessionOptions;
-use super::output::Output;
+use crate::net::output::Output;
 
 /// SUBSCRIBEs and UNSUBSCRIBEs use the packet ids from here up.
 pub const PACKET_ID_FIRST: u16 = 0xff00;

@@ -5,6 +5,8 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 /// The head start of each address over the next, as in RFC 8305.
@@ -49,61 +51,54 @@ fn race(addresses: &[SocketAddr], first: usize) -> io::Result<TcpStream> {
     Err(failure)
 }
 
+/// As [`connect`], on the edge runtime.
 #[cfg(feature = "edge")]
-pub use edge::{Rota, connect_async};
+pub async fn connect_async(
+    host: &str,
+    port: u16,
+    first: usize,
+) -> io::Result<tokio::net::TcpStream> {
+    let host = host.to_owned();
+    let connecting = tokio::task::spawn_blocking(move || connect(&host, port, first));
+    tokio::net::TcpStream::from_std(connecting.await??)
+}
 
-#[cfg(feature = "edge")]
-mod edge {
-    use std::io;
-    use std::sync::Arc;
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+/// Which address to start from. Clones share it.
+#[derive(Clone, Default)]
+pub struct Rota(Arc<AtomicUsize>);
 
-    use tokio::net::TcpStream;
+/// Moves its rota on when it is dropped, unless it has [`succeeded`](Self::succeeded).
+pub struct Attempt {
+    pub position: usize,
+    rota: Option<Rota>,
+}
 
-    /// As [`connect`](super::connect), on the edge runtime.
-    pub async fn connect_async(host: &str, port: u16, first: usize) -> io::Result<TcpStream> {
-        let host = host.to_owned();
-        let connecting = tokio::task::spawn_blocking(move || super::connect(&host, port, first));
-        TcpStream::from_std(connecting.await??)
+impl Rota {
+    pub fn position(&self) -> usize {
+        self.0.load(Relaxed)
     }
 
-    /// Which address to start from. Clones share it.
-    #[derive(Clone, Default)]
-    pub struct Rota(Arc<AtomicUsize>);
-
-    /// Moves its rota on when it is dropped, unless it has [`succeeded`](Self::succeeded).
-    pub struct Attempt {
-        pub position: usize,
-        rota: Option<Rota>,
-    }
-
-    impl Rota {
-        pub fn position(&self) -> usize {
-            self.0.load(Relaxed)
-        }
-
-        pub fn attempt(&self) -> Attempt {
-            Attempt {
-                position: self.position(),
-                rota: Some(self.clone()),
-            }
+    pub fn attempt(&self) -> Attempt {
+        Attempt {
+            position: self.position(),
+            rota: Some(self.clone()),
         }
     }
+}
 
-    impl Attempt {
-        /// The server has answered.
-        pub fn succeeded(mut self) {
-            self.rota = None;
-        }
+impl Attempt {
+    /// The server has answered.
+    pub fn succeeded(mut self) {
+        self.rota = None;
     }
+}
 
-    impl Drop for Attempt {
-        fn drop(&mut self) {
-            if let Some(Rota(position)) = &self.rota {
-                // Attempts that fail together make one step.
-                let next = self.position.wrapping_add(1);
-                let _ = position.compare_exchange(self.position, next, Relaxed, Relaxed);
-            }
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        if let Some(Rota(position)) = &self.rota {
+            // Attempts that fail together make one step.
+            let next = self.position.wrapping_add(1);
+            let _ = position.compare_exchange(self.position, next, Relaxed, Relaxed);
         }
     }
 }

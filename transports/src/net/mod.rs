@@ -1,9 +1,10 @@
-//! What every transport needs to reach a server: its URL, its addresses and TLS; and scratch space for what it sends.
+//! What every transport needs to reach a server: its URL, its addresses, TLS and a socket's buffers; and scratch space for what it sends.
 
+pub mod buffer;
 pub mod certificate;
 pub mod dial;
+pub mod output;
 pub(crate) mod scratch;
-#[cfg(any(feature = "amqp091", feature = "amqp10"))]
 pub mod stream;
 pub mod tls;
 mod trust;

@@ -109,7 +109,6 @@ impl Spool {
         self.unread.is_empty()
     }
 
-    #[cfg(feature = "amqp091")]
     pub fn size_bytes(&self) -> u64 {
         self.unread.iter().map(|range| range.length).sum()
     }

@@ -1,31 +1,147 @@
-//! A connection on the edge runtime, with or without TLS.
+//! A socket, with or without TLS.
 
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::TlsConnector;
+use std::io::{self, ErrorKind, Read, Write};
 
-use super::{dial, tls};
-use crate::net::url::Security;
+use rustls::ClientConnection;
+use shardbridge_core::ports::{Io, SocketId};
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+use super::dial;
+use super::output::Output;
+use super::tls::describe;
+use super::url::Security;
 
-/// Connects as [`dial::connect`] does. The error gives the cause.
-pub async fn open(
-    host: &str,
-    port: u16,
-    security: Option<Security>,
-    first_address: usize,
-) -> Result<Box<dyn Stream>, String> {
-    let tcp = (dial::connect_async(host, port, first_address).await)
-        .map_err(|error| format!("cannot connect: {error}"))?;
-    let Some((config, name)) = security else {
-        return Ok(Box::new(tcp));
-    };
-    match TlsConnector::from(config).connect(name, tcp).await {
-        Ok(secured) => Ok(Box::new(secured)),
-        Err(error) => Err(format!(
-            "TLS failed: {}; check the port and the `tls` options",
-            tls::describe(&error)
-        )),
+/// How much is encrypted for one write.
+const CIPHERTEXT_BYTES_MAX: usize = 256 << 10;
+
+/// The bytes of one connection.
+pub struct Stream {
+    socket: SocketId,
+    tls: Option<Box<Tls>>,
+    /// The position in the [`Output`] up to which the socket has everything.
+    written: u64,
+}
+
+struct Tls {
+    connection: ClientConnection,
+    ciphertext: Output,
+}
+
+impl Stream {
+    /// `first_address` is as for [`dial::connect`].
+    pub fn connect(
+        io: &mut dyn Io,
+        (host, port): (&str, u16),
+        security: Option<&Security>,
+        first_address: usize,
+    ) -> Result<Self, rustls::Error> {
+        let mut tls = None;
+        if let Some((config, name)) = security {
+            let mut connection = ClientConnection::new(config.clone(), name.clone())?;
+            connection.set_buffer_limit(Some(CIPHERTEXT_BYTES_MAX));
+            tls = Some(Box::new(Tls {
+                connection,
+                ciphertext: Output::default(),
+            }));
+        }
+        let name = host.to_owned();
+        let dial = Box::new(move || dial::connect(&name, port, first_address));
+        Ok(Self {
+            socket: io.connect(host, port, dial),
+            tls,
+            written: 0,
+        })
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Reads as [`Io::read`] does. `Interrupted` means that it is worth calling again.
+    pub fn read(&mut self, io: &mut dyn Io, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(tls) = &mut self.tls else {
+            return io.read(self.socket, buffer);
+        };
+        match tls.read_plaintext(buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            result => return result,
+        }
+        tls.connection.read_tls(&mut Socket(io, self.socket))?;
+        tls.connection.process_new_packets().map_err(|error| {
+            io::Error::other(format!(
+                "TLS failed: {}; check the `tls` section and the port",
+                describe(&error)
+            ))
+        })?;
+        tls.read_plaintext(buffer)
+            .map_err(|error| match error.kind() {
+                ErrorKind::WouldBlock => ErrorKind::Interrupted.into(),
+                _ => error,
+            })
+    }
+
+    /// Writes until nothing is left or the socket would block.
+    pub fn write(&mut self, io: &mut dyn Io, output: &mut Output) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else {
+            let result = write_pending(io, self.socket, output);
+            self.written = output.position();
+            return result;
+        };
+        loop {
+            write_pending(io, self.socket, &mut tls.ciphertext)?;
+            if !tls.ciphertext.pending().is_empty() {
+                return Ok(());
+            }
+            self.written = output.position();
+            if !tls.connection.is_handshaking() && !output.pending().is_empty() {
+                let count = tls.connection.writer().write(output.pending())?;
+                output.consume(count);
+            }
+            if !tls.connection.wants_write() {
+                return Ok(());
+            }
+            while tls.connection.wants_write() {
+                tls.ciphertext.put(|out| tls.connection.write_tls(out))?;
+            }
+        }
+    }
+
+    pub fn close(mut self, io: &mut dyn Io) {
+        if let Some(tls) = &mut self.tls {
+            tls.connection.send_close_notify();
+            // A courtesy: the connection ends whether or not the alert gets out.
+            let _ = self.write(io, &mut Output::default());
+        }
+        io.close(self.socket);
+    }
+}
+
+impl Tls {
+    fn read_plaintext(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.connection.reader().read(buffer) {
+            // The protocols frame themselves, so an end without TLS's goodbye truncates nothing unnoticed.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(0),
+            result => result,
+        }
+    }
+}
+
+fn write_pending(io: &mut dyn Io, socket: SocketId, output: &mut Output) -> io::Result<()> {
+    while !output.pending().is_empty() {
+        match io.write(socket, output.pending()) {
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
+            Ok(count) => output.consume(count),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+struct Socket<'a>(&'a mut dyn Io, SocketId);
+
+impl Read for Socket<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(self.1, buffer)
     }
 }

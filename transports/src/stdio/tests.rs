@@ -63,6 +63,7 @@ impl Shard {
         let data_dir = tempfile::tempdir().unwrap();
         let setup = LinkSetup {
             shard: 0,
+            shard_count: 1,
             waker: Waker::from(Arc::new(Bell(bell))),
             limits: Limits {
                 max_message_bytes: 1000,

@@ -83,10 +83,10 @@ impl Contender {
         let config = || {
             config::render(
                 rules(),
-                Ports {
+                &[Ports {
                     source: port,
                     sink: port,
-                },
+                }],
                 window,
                 router,
             )

@@ -28,6 +28,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use mio::net::TcpListener;
 use mio::{Events, Interest, Poll, Token};
+use rustix::event::{PollFd, PollFlags, poll};
 use serde::Serialize;
 
 pub use self::arrivals::Arrivals;
@@ -248,7 +249,30 @@ impl Stub {
         Ok(())
     }
 
-    fn wait(&mut self, timeout: Duration) -> Result<()> {
+    /// Serves several stubs, after waiting up to `timeout` for any of them to have work.
+    pub fn turn_all(stubs: &mut [Self], timeout: Duration) -> Result<()> {
+        if let [only] = stubs {
+            return only.turn(timeout);
+        }
+        let mut is_busy = false;
+        for stub in &mut *stubs {
+            is_busy |= stub.is_busy()?;
+        }
+        if !is_busy {
+            let mut polls = Vec::from_iter(
+                stubs
+                    .iter()
+                    .map(|stub| PollFd::new(stub.poll.registry(), PollFlags::IN)),
+            );
+            // A signal only ends the wait early.
+            let _ = poll(&mut polls, Some(&timeout.try_into()?));
+        }
+        stubs
+            .iter_mut()
+            .try_for_each(|stub| stub.turn(Duration::ZERO))
+    }
+
+    fn is_busy(&mut self) -> Result<bool> {
         let mut can_publish = self.publishing
             && self.broker.has_room()
             && self
@@ -258,8 +282,15 @@ impl Stub {
             let now_ns = self.epoch.elapsed().as_nanos() as u64;
             can_publish = pace.poll_due(self.broker.tracker.sent(), now_ns)?;
         }
-        let busy = can_publish || self.connections.iter().any(Connection::has_work);
-        let timeout = if busy { Duration::ZERO } else { timeout };
+        Ok(can_publish || self.connections.iter().any(Connection::has_work))
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        let timeout = if self.is_busy()? {
+            Duration::ZERO
+        } else {
+            timeout
+        };
         Socket::wait(&mut self.poll, &mut self.events, Some(timeout))?;
         let mut called = false;
         for event in &self.events {

@@ -35,11 +35,14 @@ pub struct RouterOptions {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub shards: u16,
     /// The router's I/O driver
-    #[arg(long, default_value = "auto", value_parser = ["auto", "uring", "epoll"])]
+    #[arg(long, default_value = "auto", value_parser = ["auto", "uring", "epoll", "glommio"])]
     pub io: String,
     /// The router's connections to the sink
     #[arg(long, default_value = "single", value_parser = ["single", "per_shard"])]
     pub connections: String,
+    /// The count of sources, each with its own connection, route, window and sink
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub sources: u16,
     /// Pin the shards and the relay to these CPUs (such as 0,2-3), and the generator to the others
     #[arg(long, value_name = "CPUS")]
     pub pin: Option<CpuList>,
@@ -122,14 +125,18 @@ impl Subject {
     pub fn start(
         options: &RouterOptions,
         routing: Option<&Routing>,
-        ports: Ports,
+        ports: &[Ports],
         window: u16,
     ) -> Result<Self> {
         if let Some(routing) = routing {
             return Self::router(options, &config::render(routing, ports, window, options));
         }
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["relay", &ports.source.to_string(), &ports.sink.to_string()]);
+        command.args([
+            "relay",
+            &ports[0].source.to_string(),
+            &ports[0].sink.to_string(),
+        ]);
         Self::spawn(options, command, options.scratch()?)
     }
 

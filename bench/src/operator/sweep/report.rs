@@ -169,6 +169,9 @@ impl Report {
     }
 }
 
+/// The busiest thread's part of all CPU time, below which others do much of the work.
+const SHARED_BELOW: f64 = 0.7;
+
 fn notes(cases: &[Case], choice: &Choice, repeats: u16) -> Vec<String> {
     let mut deciding = vec![choice.recommended, choice.best];
     deciding.dedup();
@@ -176,6 +179,23 @@ fn notes(cases: &[Case], choice: &Choice, repeats: u16) -> Vec<String> {
         .flat_map(|case| limit_notes(&case.name, &case.summary))
         .collect();
     let window = cases[choice.recommended].summary.window;
+    let recommended = &cases[choice.recommended];
+    if let Some(thread) = recommended.summary.saturated_thread() {
+        let summary = &recommended.summary;
+        let is_shared = summary
+            .busiest_thread()
+            .is_some_and(|(_, cpu_ns)| cpu_ns < SHARED_BELOW * summary.cpu_ns_per_message);
+        let remedy = match is_shared {
+            true => "The shards share the work, so more of them help if there are cores for them",
+            false => {
+                "It reads and writes the connections. For more, receive on several (`receive_connections`; try --sources)"
+            }
+        };
+        notes.push(format!(
+            "{}: the limit is the thread {thread}. {remedy}.",
+            recommended.name
+        ));
+    }
     let windows = || cases.iter().map(|case| case.summary.window);
     if windows().max() == Some(window) && windows().min() != Some(window) {
         notes.push(
@@ -201,7 +221,7 @@ impl Case {
         } else if summary.cpu_wait_share >= CPU_WAIT_SHARE_LIMIT {
             "busy CPUs"
         } else {
-            ""
+            summary.saturated_thread().unwrap_or("window")
         };
         [
             self.name.clone(),

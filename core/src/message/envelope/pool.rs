@@ -3,18 +3,52 @@
 //! An envelope is moved a dozen times on its way, so its layout lies behind a pointer. Each thread
 //! keeps the layouts that it has dropped, and in steady state allocates none. It reuses the oldest first, which
 //! keeps a batch's layouts in the order of their addresses.
+//!
+//! A thread that drops more envelopes than it makes passes the surplus on in bundles, to those that make more.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
+use std::sync::{Mutex, PoisonError};
 
 use super::layout::Layout;
 
 /// Enough for the widest usual window, at about 250 bytes each.
 const SPARES_MAX: usize = 16 << 10;
+const BUNDLE: usize = 128;
+
+type Layouts = VecDeque<Box<Layout>>;
+
+static SURPLUS: Mutex<Layouts> = Mutex::new(VecDeque::new());
+
+struct Pool {
+    spares: Layouts,
+    /// How many this thread has shown that it needs.
+    needed: usize,
+}
 
 thread_local! {
-    static SPARES: RefCell<VecDeque<Box<Layout>>> = const { RefCell::new(VecDeque::new()) };
+    static POOL: RefCell<Pool> = const { RefCell::new(Pool { spares: VecDeque::new(), needed: 0 }) };
+}
+
+impl Pool {
+    #[cold]
+    fn refill(&mut self) -> Box<Layout> {
+        self.needed = (self.needed + BUNDLE).min(SPARES_MAX);
+        let mut surplus = SURPLUS.lock().unwrap_or_else(PoisonError::into_inner);
+        let count = surplus.len().min(BUNDLE);
+        self.spares.extend(surplus.drain(..count));
+        drop(surplus);
+        self.spares.resize_with(BUNDLE, Box::default);
+        self.spares.pop_front().unwrap_or_default()
+    }
+
+    #[cold]
+    fn shed(&mut self) {
+        let mut surplus = SURPLUS.lock().unwrap_or_else(PoisonError::into_inner);
+        let room = SPARES_MAX.saturating_sub(surplus.len());
+        surplus.extend(self.spares.drain(..BUNDLE).take(room));
+    }
 }
 
 /// A layout that returns to its thread's pool. It is `None` only while it is being dropped.
@@ -23,8 +57,11 @@ pub(super) struct PooledLayout(Option<Box<Layout>>);
 impl Default for PooledLayout {
     #[inline]
     fn default() -> Self {
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop_front());
-        Self(Some(spare.ok().flatten().unwrap_or_default()))
+        let spare = POOL.try_with(|pool| {
+            let mut pool = pool.borrow_mut();
+            pool.spares.pop_front().unwrap_or_else(|| pool.refill())
+        });
+        Self(Some(spare.unwrap_or_default()))
     }
 }
 
@@ -44,10 +81,11 @@ impl Drop for PooledLayout {
         };
         layout.clear();
         // A thread that is ending has no pool any more, and frees the layout.
-        let _ = SPARES.try_with(|spares| {
-            let mut spares = spares.borrow_mut();
-            if spares.len() < SPARES_MAX {
-                spares.push_back(layout);
+        let _ = POOL.try_with(|pool| {
+            let mut pool = pool.borrow_mut();
+            pool.spares.push_back(layout);
+            if pool.spares.len() >= pool.needed + BUNDLE {
+                pool.shed();
             }
         });
     }

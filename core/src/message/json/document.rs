@@ -1,65 +1,44 @@
-//! A payload that is parsed when the first path is looked up, and never again.
+//! A payload that is outlined when the first path is looked up, and never again.
 //!
-//! simd-json decodes strings in place, so it works on a copy. A [`Document`] therefore borrows its
-//! [`Buffers`] and not the message, whose headers may change between lookups.
+//! A [`Document`] borrows its [`Buffers`] and not the message, whose headers may change between lookups.
 
-use std::mem;
+use std::ops::Range;
 
-use simd_json::{ErrorType, Node, StaticNode, Tape};
-
-use super::path::{Path, Step};
-use super::{plain, text, wide_numbers, without_bom};
+use super::decode::Decoder;
+use super::find::{Finder, Miss};
+use super::outline::{BLOCK_BYTES, Flaw, Outline};
+use super::path::Path;
+use super::without_bom;
 use crate::message::Value;
 
-/// The largest payload whose buffers are kept. A tape can be a dozen times the size of its text.
+/// The largest payload whose buffers are kept. They can be a dozen times its size.
 pub(super) const KEPT_PAYLOAD_BYTES_MAX: usize = 256 << 10;
 
-/// Bounds what is wasted on a payload that turns out not to be plain.
-const PLAIN_BYTES_MAX: usize = 64 << 10;
-
-/// The memory that parsing reuses from one message to the next.
+/// The memory that reading reuses from one message to the next.
 #[derive(Default)]
 pub(crate) struct Buffers {
-    /// With the depth limit that it was made for.
-    parser: Option<(usize, simd_json::Buffers)>,
-    pub(super) copy: Vec<u8>,
-    plain_copy: Vec<u8>,
-    quoted_copy: Vec<u8>,
-    nodes: Vec<Node<'static>>,
-    nested_text: Vec<u8>,
+    pub(super) outline: Outline,
+    pub(super) decoder: Decoder,
 }
 
 impl Buffers {
     /// Gives back the memory that an unusually large payload took.
     #[inline]
     pub fn trim(&mut self) {
-        if self.copy.len().max(self.nested_text.len()) > KEPT_PAYLOAD_BYTES_MAX {
+        let outlined_bytes = self.outline.blocks.len() * BLOCK_BYTES;
+        if outlined_bytes.max(self.decoder.copy.len()) > KEPT_PAYLOAD_BYTES_MAX {
             *self = Self::default();
         }
     }
 }
 
-/// Why a payload has no values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flaw {
-    NotJson,
-    TooDeep,
-}
-
 /// The JSON of one payload. Every call must be given that same payload.
 pub(crate) struct Document<'a> {
     depth_max: usize,
-    /// Taken by the first lookup.
-    buffers: Option<&'a mut Buffers>,
-    parsed: Option<Parsed<'a>>,
-}
-
-struct Parsed<'a> {
-    tape: Tape<'a>,
+    buffers: &'a mut Buffers,
+    /// Where the payload's one value is, from the first lookup on. Empty if it has none.
+    root: Option<Range<usize>>,
     flaw: Option<Flaw>,
-    /// Where the tape's memory goes back to.
-    nodes: &'a mut Vec<Node<'static>>,
-    nested_text: &'a mut Vec<u8>,
 }
 
 impl<'a> Document<'a> {
@@ -67,149 +46,86 @@ impl<'a> Document<'a> {
     pub fn new(buffers: &'a mut Buffers, depth_max: usize) -> Self {
         Self {
             depth_max,
-            buffers: Some(buffers),
-            parsed: None,
+            buffers,
+            root: None,
+            flaw: None,
         }
     }
 
     /// The value at `path`. An array or an object is written out as compact JSON.
-    pub fn get(&mut self, payload: &[u8], path: &Path) -> Option<Value<'_>> {
-        let parsed = self.parsed(payload)?;
-        let nodes = find(&parsed.tape.0, path)?;
-        Some(match *nodes.first()? {
-            Node::String(text) => text.into(),
-            Node::Static(StaticNode::Null) => Value::Null,
-            Node::Static(StaticNode::Bool(flag)) => flag.into(),
-            Node::Static(StaticNode::I64(number)) => number.into(),
-            Node::Static(StaticNode::U64(number)) => number.into(),
-            Node::Static(StaticNode::F64(number)) => number.into(),
-            Node::Array { .. } | Node::Object { .. } => {
-                parsed.nested_text.clear();
-                text::write_nodes(nodes, parsed.nested_text);
-                Value::Json(parsed.nested_text)
-            }
-        })
+    pub fn get<'v>(&'v mut self, payload: &'v [u8], path: &Path) -> Option<Value<'v>> {
+        let range = self.find(payload, path).ok()?;
+        let value = self.buffers.decoder.decode(&payload[range]);
+        if value.is_none() {
+            self.flaw = Some(Flaw::NotJson);
+        }
+        value
     }
 
-    /// Whether there is a value at `path`.
+    /// The value at `path` as it is written, if it is valid.
+    pub fn raw<'p>(&mut self, payload: &'p [u8], path: &Path) -> Option<&'p [u8]> {
+        let json = &payload[self.find(payload, path).ok()?];
+        if self.buffers.decoder.decode(json).is_none() {
+            self.flaw = Some(Flaw::NotJson);
+            return None;
+        }
+        Some(json)
+    }
+
+    /// Whether there is a value at `path`, valid or not.
     pub fn has(&mut self, payload: &[u8], path: &Path) -> bool {
-        self.parsed(payload)
-            .is_some_and(|parsed| find(&parsed.tape.0, path).is_some())
+        self.find(payload, path).is_ok()
     }
 
-    /// Whether the payload is JSON within the depth limit.
+    /// Whether the payload is one value, whose quotes and brackets balance within the depth limit.
+    #[inline]
     pub fn is_sound(&mut self, payload: &[u8]) -> bool {
-        self.parsed(payload).is_some()
+        !self.root(payload).is_empty()
     }
 
-    /// What is wrong with the payload, if a lookup has had it parsed.
+    /// What has kept a lookup from its value, other than that there is none.
     #[inline]
     pub fn flaw(&self) -> Option<Flaw> {
-        self.parsed.as_ref()?.flaw
+        self.flaw
     }
 
-    #[inline]
-    fn parsed(&mut self, payload: &[u8]) -> Option<&mut Parsed<'a>> {
-        if let Some(buffers) = self.buffers.take() {
-            self.parsed = Some(Parsed::new(without_bom(payload), buffers, self.depth_max));
+    #[inline(always)]
+    pub(super) fn find(&mut self, payload: &[u8], path: &Path) -> Result<Range<usize>, Miss> {
+        let root = self.root(payload);
+        if root.is_empty() {
+            return Err(Miss::Malformed);
         }
-        self.parsed.as_mut().filter(|parsed| parsed.flaw.is_none())
-    }
-}
-
-impl<'a> Parsed<'a> {
-    fn new(json: &[u8], buffers: &'a mut Buffers, depth_max: usize) -> Self {
-        let Buffers {
-            parser,
-            copy,
-            plain_copy,
-            quoted_copy,
-            nodes,
-            nested_text,
-        } = buffers;
-        let mut tape = Tape(mem::take(nodes));
-        if json.len() <= PLAIN_BYTES_MAX {
-            plain_copy.clear();
-            plain_copy.extend_from_slice(json);
-            if plain::fill_tape(plain_copy, depth_max, &mut tape.0) {
-                return Self {
-                    tape,
-                    flaw: None,
-                    nodes,
-                    nested_text,
-                };
-            }
-            tape.0.clear();
-        }
-        parser.take_if(|(depth, _)| *depth != depth_max);
-        let (_, parser) = parser.get_or_insert_with(|| {
-            (
-                depth_max,
-                simd_json::Buffers::with_max_depth(json.len(), depth_max),
-            )
-        });
-        copy.clear();
-        copy.extend_from_slice(json);
-        let mut result = simd_json::fill_tape(copy, parser, &mut tape);
-        let blames_a_number = result.as_ref().is_err_and(|error| {
-            matches!(
-                error.error(),
-                ErrorType::InvalidNumber | ErrorType::InvalidExponent
-            )
-        });
-        if blames_a_number && wide_numbers::quote(json, quoted_copy) {
-            result = simd_json::fill_tape(quoted_copy, parser, &mut tape);
-        }
-        let flaw = result.err().map(|error| match error.error() {
-            ErrorType::DepthLimitExceeded => Flaw::TooDeep,
-            _ => Flaw::NotJson,
-        });
-        Self {
-            tape,
-            flaw,
-            nodes,
-            nested_text,
-        }
-    }
-}
-
-impl Drop for Parsed<'_> {
-    fn drop(&mut self) {
-        *self.nodes = Tape(mem::take(&mut self.tape.0)).reset().0;
-    }
-}
-
-/// The nodes of the value at `path`. On a tape, a container is followed by all that it holds.
-fn find<'t, 'a>(mut nodes: &'t [Node<'a>], path: &Path) -> Option<&'t [Node<'a>]> {
-    for step in &path.steps {
-        let (container, mut rest) = nodes.split_first()?;
-        nodes = match (step, *container) {
-            (Step::Name(name), Node::Object { .. }) => {
-                // No early exit, because the last of duplicate keys wins.
-                let mut found = None;
-                while let Some(key) = rest.split_off_first() {
-                    let value = next_value(&mut rest)?;
-                    if matches!(key, Node::String(key) if *key == &**name) {
-                        found = Some(value);
-                    }
-                }
-                found?
-            }
-            (&Step::Index(index), Node::Array { len, .. }) => {
-                let from_start = if index < 0 { index + len as i64 } else { index };
-                std::iter::from_fn(|| next_value(&mut rest)).nth(from_start.try_into().ok()?)?
-            }
-            _ => return None,
+        let finder = Finder {
+            json: payload,
+            outline: &self.buffers.outline,
         };
+        let found = finder.find(root, path.steps(), &mut self.buffers.decoder);
+        if matches!(found, Err(Miss::Malformed)) {
+            self.flaw = Some(Flaw::NotJson);
+        }
+        found
     }
-    Some(nodes)
-}
 
-#[inline]
-fn next_value<'t, 'a>(nodes: &mut &'t [Node<'a>]) -> Option<&'t [Node<'a>]> {
-    let inner = match nodes.first()? {
-        Node::Array { count, .. } | Node::Object { count, .. } => *count,
-        _ => 0,
-    };
-    nodes.split_off(..=inner)
+    #[inline(always)]
+    fn root(&mut self, payload: &[u8]) -> Range<usize> {
+        self.root.clone().unwrap_or_else(|| self.open(payload))
+    }
+
+    fn open(&mut self, payload: &[u8]) -> Range<usize> {
+        let start = payload.len() - without_bom(payload).trim_ascii_start().len();
+        // Firmware in C often sends a string's terminator along.
+        let is_content = |byte: &u8| *byte != 0 && !byte.is_ascii_whitespace();
+        let end = payload
+            .iter()
+            .rposition(is_content)
+            .map_or(0, |last| last + 1);
+        let root = start..end.max(start);
+        let Buffers { outline, decoder } = &mut *self.buffers;
+        self.flaw = match payload.get(start) {
+            Some(b'[' | b'{') => outline.scan(payload, &root, self.depth_max).err(),
+            _ => (decoder.decode(&payload[root.clone()]).is_none()).then_some(Flaw::NotJson),
+        };
+        let root = if self.flaw.is_some() { 0..0 } else { root };
+        self.root.insert(root).clone()
+    }
 }

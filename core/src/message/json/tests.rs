@@ -1,3 +1,4 @@
+use fearless_simd::{Level, Simd};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value as Json;
@@ -18,8 +19,9 @@ fn look_up(buffers: &mut Buffers, payload: &[u8], path: &Path) -> Result<Option<
         Value::Json(text) => serde_json::from_slice(text).unwrap(),
         Value::Bytes(_) => panic!("JSON has no bytes"),
     });
+    let found = document.flaw().map_or(Ok(found), Err)?;
     assert_eq!(document.has(payload, path), found.is_some());
-    document.flaw().map_or(Ok(found), Err)
+    Ok(found)
 }
 
 fn get(payload: impl AsRef<[u8]>, path: &str) -> Result<Option<Json>, Flaw> {
@@ -85,18 +87,44 @@ fn other_queries_are_refused_with_the_place_and_the_fix() {
 }
 
 #[test]
-fn a_payload_that_is_not_wholly_json_has_no_values() {
-    let payloads: [&[u8]; 11] = [
+fn what_no_path_reads_need_not_be_valid() {
+    let payloads: [&[u8]; 6] = [
+        b"{\"a\":1,\"b\":\"\xb0C\"}",
+        b"{\"a\":1}\0",
+        br#"{"b":NaN,"a":1,"c":[nan,-inf,0x1f]}"#,
+        br#"{"a":1,}"#,
+        br#"{"b":"\ud800","a":1}"#,
+        br#"{"\q":0,"a":1,"\q":0}"#,
+    ];
+    for payload in payloads {
+        assert_eq!(
+            get(payload, "$.a"),
+            Ok(Some(1.into())),
+            "{}",
+            payload.escape_ascii()
+        );
+    }
+}
+
+#[test]
+fn a_value_that_is_read_must_be_valid_and_the_payload_must_balance() {
+    let payloads: [&[u8]; 17] = [
         b"",
         b"\xff\x00",
         br#"{"a":1"#,
         br#"{"a":1} x"#,
         br#"{"a":1}{"a":1}"#,
-        b"{\"a\":1,\"b\":\"\xff\"}",
+        br#"{"a":1,"b":[}]"#,
+        b"{\"a\":\"\xff\"}",
         b"{\"a\":1\0}",
         b"{\"a\":true\0}",
+        br#"{"a":NaN}"#,
+        br#"{"a":}"#,
+        br#"{"a":1 "b":2}"#,
+        br#"{"a":[1,]}"#,
+        br#"{'a':1}"#,
+        br#"{a:1}"#,
         br#"{"a":0123456789012345678901234567890}"#,
-        br#"{"a":1e999,123456789012345678901234567890 :1}"#,
         br#"{"a":1e999,"b":"\"#,
     ];
     for payload in payloads {
@@ -145,16 +173,57 @@ fn buffers_are_kept_unless_a_huge_payload_grew_them() {
         (KEPT_PAYLOAD_BYTES_MAX, false),
         (70_000, true),
     ] {
-        let payload = format!("\"{}\"", "x".repeat(length));
+        let payload = format!("\"é{}\"", "x".repeat(length));
         assert!(Document::new(&mut buffers, 8).is_sound(payload.as_bytes()));
         buffers.trim();
-        assert_eq!(buffers.copy.capacity() > 0, is_kept);
+        assert_eq!(buffers.decoder.copy.capacity() > 0, is_kept);
     }
 }
 
-/// Few names, so that paths hit and keys repeat.
+/// Few names, so that paths hit and keys repeat. The last is longer than a block.
+const NAMES: [&str; 5] = [
+    "a",
+    "b",
+    "é\"\n",
+    "a\",\"b",
+    "0123456789012345678901234567890123456789012345678901234567890123456789",
+];
+
+/// One for each instruction set that this host has, and the portable one.
+fn buffers_of_each_level() -> impl Iterator<Item = Buffers> {
+    let best = Level::new();
+    let mut levels = vec![Level::fallback(), Level::baseline(), best];
+    #[cfg(target_arch = "x86_64")]
+    levels.extend(best.as_avx2().map(|simd| simd.level()));
+    levels.into_iter().map(|level| {
+        let mut buffers = Buffers::default();
+        buffers.outline.level = level;
+        buffers
+    })
+}
+
+#[test]
+fn escapes_and_keys_are_found_wherever_a_block_ends() {
+    for mut buffers in buffers_of_each_level() {
+        for (padding, backslashes) in
+            (0..130).flat_map(|padding| [0, 1, 2, 40].map(|count| (padding, count)))
+        {
+            let trap = "\\".repeat(backslashes) + r#"","a":{["#;
+            let text = format!(
+                r#"{}{{"\u0062":[0,{}],"a":7,"c":{{"a":0}}}}"#,
+                " ".repeat(padding),
+                Json::from(&*trap)
+            );
+            for (path, expected) in [("$.a", Json::from(7)), ("$.b[1]", Json::from(&*trap))] {
+                let found = look_up(&mut buffers, text.as_bytes(), &Path::parse(path).unwrap());
+                assert_eq!(found, Ok(Some(expected)), "{text}");
+            }
+        }
+    }
+}
+
 fn name() -> impl Strategy<Value = &'static str> {
-    prop::sample::select(&["a", "b", "é\"\n"][..])
+    prop::sample::select(&NAMES[..])
 }
 
 fn json_text() -> impl Strategy<Value = String> {
@@ -189,7 +258,7 @@ fn assert_agrees(buffers: &mut Buffers, text: &str, path: &str, expected: Option
         "{path}"
     );
     let Some(parent) = expected else { return };
-    for name in ["a", "b", "é\"\n"] {
+    for name in NAMES {
         assert_agrees(
             buffers,
             text,
@@ -223,11 +292,13 @@ proptest! {
 
     #[test]
     fn lookup_agrees_with_serde_json(text in json_text()) {
-        assert_agrees(&mut Buffers::default(), &text, "$", Some(&text.parse().unwrap()));
+        for mut buffers in buffers_of_each_level() {
+            assert_agrees(&mut buffers, &text, "$", Some(&text.parse().unwrap()));
+        }
     }
 
     #[test]
-    fn damaged_text_is_json_only_if_serde_json_says_so(
+    fn damaged_text_can_be_read_whole_only_if_serde_json_says_so(
         text in json_text(),
         place: prop::sample::Index,
         byte in prop::sample::select(&b"\0\n \"\\,:[]{}-.0e9x"[..]),
@@ -235,6 +306,11 @@ proptest! {
         let mut payload = text.into_bytes();
         *place.get_mut(&mut payload) = byte;
         let is_json = str::from_utf8(&payload).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
-        prop_assert_eq!(Document::new(&mut Buffers::default(), 64).is_sound(&payload), is_json);
+        for path in ["$.a.b", "$[0][-1]", "$.b[1]"] {
+            // What comes of these is open, but they must not panic.
+            let _ = Document::new(&mut Buffers::default(), 64).get(&payload, &Path::parse(path).unwrap());
+        }
+        let is_read = Document::new(&mut Buffers::default(), 64).raw(&payload, &Path::parse("$").unwrap()).is_some();
+        prop_assert!(is_read == is_json || payload.ends_with(b"\0"));
     }
 }

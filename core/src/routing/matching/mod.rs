@@ -93,13 +93,6 @@ impl Matcher {
         self.clauses.is_empty()
     }
 
-    /// Whether one of its tests has a `$.` path.
-    pub fn reads_payload(&self) -> bool {
-        self.clauses
-            .last()
-            .is_some_and(|clause| clause.reads_payload())
-    }
-
     /// Runs the tests in order, up to the first that fails.
     #[inline]
     pub fn matches(&self, envelope: &Envelope, json: &mut Document<'_>) -> bool {

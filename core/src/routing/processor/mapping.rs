@@ -181,18 +181,15 @@ impl Mapping {
         }
         // Only the text has every digit of a number, so it serves wherever JSON is handed on.
         if self.conversion.is_none() && matches!(self.target, Field::Payload(_)) {
-            let raw = json
-                .has(payload, path)
-                .then(|| json::raw_value(payload, path));
-            return raw?.map(Value::Json);
+            return json.raw(payload, path).map(Value::Json);
         }
-        match json.get(payload, path)? {
-            Value::Json(_) => {
+        match json.raw(payload, path)? {
+            nested @ [b'[' | b'{', ..] => {
                 compacted.clear();
-                json::write_compact(json::raw_value(payload, path)?, compacted);
+                json::write_compact(nested, compacted);
                 Some(Value::Json(compacted))
             }
-            scalar => Some(scalar),
+            _ => json.get(payload, path),
         }
     }
 

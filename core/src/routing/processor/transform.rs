@@ -17,6 +17,8 @@ pub(super) struct Transform {
 #[derive(Default)]
 pub(crate) struct Scratch {
     staging: Staging,
+    /// For the payload as each mapping finds it.
+    json: json::Buffers,
     /// By mapping.
     values: Vec<Result<Held, &'static str>>,
 }
@@ -24,6 +26,7 @@ pub(crate) struct Scratch {
 impl Scratch {
     /// Gives back the memory that an unusually large value took.
     pub fn trim(&mut self) {
+        self.json.trim();
         if self.staging.capacity_bytes() > KEPT_BYTES_MAX {
             *self = Self::default();
         }
@@ -52,7 +55,11 @@ impl Transform {
         work: &mut Work<'_, '_>,
         mut checks: Option<&mut Vec<Check>>,
     ) -> Result<Effect, Halt> {
-        let Scratch { staging, values } = work.scratch;
+        let Scratch {
+            staging,
+            json,
+            values,
+        } = work.scratch;
         let within_limit = |size_bytes| {
             (size_bytes <= work.limits.max_message_bytes)
                 .then_some(())
@@ -69,7 +76,9 @@ impl Transform {
         for (mapping, held) in self.mappings.iter().zip(values.drain(..)) {
             let written = held.and_then(|held| {
                 let value = held.value(&staging.bytes);
-                write(&mapping.target, value, envelope, &mut payload)?;
+                // The limit on depth is for what is read.
+                let mut json = json::Document::new(json, usize::MAX);
+                write(&mapping.target, value, envelope, &mut payload, &mut json)?;
                 Ok(value)
             });
             if let Some(checks) = &mut checks {
@@ -104,6 +113,7 @@ fn write(
     value: Value<'_>,
     envelope: &mut Envelope,
     payload: &mut Option<Vec<u8>>,
+    json: &mut json::Document<'_>,
 ) -> Result<(), &'static str> {
     match (target, value) {
         (Field::Header(name), _) => envelope.set_header(name, value),
@@ -113,7 +123,7 @@ fn write(
             *payload = Some(if path.is_root() {
                 text.to_vec()
             } else {
-                json::splice(current, path, text)?
+                json::splice(json, current, path, text)?
             });
         }
         _ => unreachable!("a mapping has no other target, and stages a payload's value as bytes"),

@@ -74,10 +74,6 @@ impl Resolver {
         matches!(self.method, Method::Bridges(_))
     }
 
-    pub fn reads_payload(&self) -> bool {
-        matches!(&self.method, Method::FirstRule(rules) | Method::EveryRule(rules) if rules.matchers.iter().any(Matcher::reads_payload))
-    }
-
     /// Why it has selected nothing.
     #[cold]
     pub fn refusal(&self, envelope: &Envelope, json: &Document<'_>) -> Reason {

@@ -6,7 +6,7 @@ use shardbridge_core::ports::{Arrival, Room};
 use shardbridge_core::time::Moment;
 
 use super::outlet::STREAK;
-use super::window::{Share, Slot, Window};
+use super::window::{Slot, Window};
 use crate::shard::work::{Ending, SlotIndex};
 use crate::topology::fence::UNFENCED;
 use crate::topology::{PlacedLink, Topology};
@@ -120,6 +120,10 @@ impl Inlet {
         self.waiting.front().map(|(arrival, _)| arrival)
     }
 
+    pub fn waiting_len(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub fn keep_waiting(&mut self, arrival: Arrival, now: Moment) {
         self.waiting_bytes += arrival.envelope.size_bytes();
         self.waiting.push_back((arrival, now));
@@ -136,11 +140,6 @@ impl Inlet {
     pub fn open(&mut self, slot: Slot) -> SlotIndex {
         self.needs_witness = false;
         self.window.open(slot)
-    }
-
-    #[inline]
-    pub fn add_share(&mut self, slot: SlotIndex, share: Share) {
-        self.window.add_share(slot, share);
     }
 
     /// Removes the next message that may be acknowledged.

@@ -18,7 +18,7 @@ use self::connection::Connection;
 pub(super) use self::inlet::Inlet;
 pub(super) use self::outlet::{Outlet, Sink, Waiting};
 use self::slot::{Hosting, LinkSlot};
-pub(super) use self::window::{Share, Slot};
+pub(super) use self::window::Slot;
 use super::exits::Exits;
 use super::mail::control::Milestones;
 use super::pass::Pass;

@@ -13,20 +13,12 @@ use crate::shard::arena::Arena;
 use crate::shard::work::SlotIndex;
 use crate::topology::RouteIndex;
 
-/// One route's share in a message.
-#[derive(Clone, Copy)]
-pub(in crate::shard) struct Share {
-    pub route: RouteIndex,
-    /// Whether it went to another shard to be routed.
-    pub handed_off: bool,
-}
-
 pub(in crate::shard) struct Slot {
     /// `None` once the link that gave it has gone.
     pub receipt: Option<Receipt>,
     pub received: Moment,
     pub size_bytes: usize,
-    pub shares: SmallVec<[Share; 2]>,
+    pub routes: SmallVec<[RouteIndex; 4]>,
     /// Completions still to come.
     pub awaited: u32,
 }
@@ -79,11 +71,6 @@ impl Window {
     }
 
     #[inline]
-    pub fn add_share(&mut self, index: SlotIndex, share: Share) {
-        self.slots[index].shares.push(share);
-    }
-
-    #[inline]
     pub fn complete(&mut self, index: SlotIndex) {
         let slot = &mut self.slots[index];
         slot.awaited -= 1;
@@ -101,8 +88,10 @@ impl Window {
         self.slots[index].receipt.is_none()
     }
 
-    pub fn shares(&self) -> impl Iterator<Item = &Share> {
-        self.slots.iter().flat_map(|(_, slot)| &slot.shares)
+    pub fn routes(&self) -> impl Iterator<Item = RouteIndex> {
+        self.slots
+            .iter()
+            .flat_map(|(_, slot)| slot.routes.iter().copied())
     }
 
     pub fn check_invariants(&self) {
@@ -142,12 +131,12 @@ mod tests {
     fn acks_after_each(ordered: bool, completions: [u32; 4]) -> [Vec<u64>; 4] {
         let mut window = Window::new(ordered);
         for (receipt, awaited) in [(0, 2), (1, 1), (2, 1)] {
-            let (received, shares) = Default::default();
+            let (received, routes) = Default::default();
             window.open(Slot {
                 receipt: Some(Receipt(receipt)),
                 received,
                 size_bytes: 10,
-                shares,
+                routes,
                 awaited,
             });
         }

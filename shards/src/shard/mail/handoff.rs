@@ -12,14 +12,16 @@ use std::sync::atomic::{AtomicBool, fence};
 use crossbeam_queue::ArrayQueue;
 
 use super::doorbell::Doorbell;
-use crate::shard::work::{Delivery, Ending, Job, Origin, Parcel, Waiter};
+use crate::shard::work::{Decided, Delivery, Ending, Job, Origin, Parcel, Position, Waiter};
 
 const CREDITS_PER_PIPE: usize = 4;
 
 /// What one shard has for another.
 #[derive(Default)]
 pub(crate) struct Batch {
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<(Position, Job)>,
+    /// Jobs on their way back.
+    pub decided: Vec<(Position, Decided)>,
     pub parcels: Vec<Parcel>,
     pub deliveries: Vec<Delivery>,
     /// Messages that have become safe.
@@ -29,6 +31,7 @@ pub(crate) struct Batch {
 impl Batch {
     pub fn is_empty(&self) -> bool {
         self.jobs.is_empty()
+            && self.decided.is_empty()
             && self.parcels.is_empty()
             && self.deliveries.is_empty()
             && self.completions.is_empty()
@@ -115,12 +118,10 @@ impl Handoff {
         self.peers.iter().for_each(|peer| peer.doorbell.ring());
     }
 
-    /// Whether a message waits for credit. Completions do not count.
+    /// Whether a message waits for credit. Completions do not count, nor do jobs, which the shard of their source awaits.
     pub fn has_unsent_messages(&self) -> bool {
         let mut open = self.peers.iter().map(|peer| &peer.open);
-        open.any(|batch| {
-            !(batch.jobs.is_empty() && batch.parcels.is_empty() && batch.deliveries.is_empty())
-        })
+        open.any(|batch| !(batch.parcels.is_empty() && batch.deliveries.is_empty()))
     }
 
     /// Sends every open batch for which there is credit.

@@ -11,10 +11,11 @@ use shardbridge_tests::mqtt::{Frame, Kind};
 use shardbridge_tests::oracle::Message;
 
 use crate::fault::Fault;
-use crate::network::{Connection, End, Socket};
+use crate::network::{Connection, End, Socket, Written};
 use crate::plant::Plant;
 use crate::scenario::SOURCE_PORT;
 use crate::world::World;
+use shardbridge_core::time::Moment;
 
 pub struct Machine<'a> {
     pub world: &'a mut World,
@@ -57,6 +58,17 @@ impl Io for Machine<'_> {
             moment,
             unix_ms: moment.as_nanos() / 1_000_000,
         }
+    }
+
+    /// Each decision that is timed takes about the scenario's cost, though no time passes.
+    fn stopwatch(&mut self) -> Moment {
+        let world = &mut *self.world;
+        world.stopwatch = world.stopwatch
+            + world
+                .scenario
+                .routing_cost
+                .mul_f64(0.5 + world.chance.f64());
+        world.stopwatch
     }
 
     fn connect(&mut self, _: &str, port: u16, _: shardbridge_core::ports::Dial) -> SocketId {
@@ -158,6 +170,23 @@ impl Io for Machine<'_> {
             return Err(ErrorKind::WouldBlock.into());
         }
         socket.partial.extend_from_slice(&bytes[..count]);
+        if world.scenario.is_amqp(connection.port) {
+            let start = memchr::memmem::rfind(&socket.partial, b"{\"id\":");
+            socket.last_message = (start
+                .and_then(|start| Message::id_within(&socket.partial[start..])))
+            .or(socket.last_message);
+            // An id may be cut by the end of a write.
+            socket
+                .partial
+                .advance(socket.partial.len().saturating_sub(32));
+            (connection.to_broker).push(
+                world.now + connection.latency,
+                count,
+                Written::Amqp(bytes[..count].into()),
+            );
+            world.note_write(&bytes[..count], count < bytes.len());
+            return Ok(count);
+        }
         let mut frames: Vec<_> = std::iter::from_fn(|| Frame::take(&mut socket.partial)).collect();
         let acknowledges = frames
             .iter()
@@ -172,7 +201,7 @@ impl Io for Machine<'_> {
         }
         connection
             .to_broker
-            .push(world.now + connection.latency, count, frames);
+            .push(world.now + connection.latency, count, Written::Mqtt(frames));
 
         world.note_write(&bytes[..count], count < bytes.len());
         if let Some((stream, token)) = fenced {

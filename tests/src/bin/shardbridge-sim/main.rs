@@ -11,7 +11,7 @@ mod lease_store;
 mod machine;
 mod network;
 mod plant;
-mod queue;
+mod rabbit;
 mod run;
 mod scenario;
 mod summary;

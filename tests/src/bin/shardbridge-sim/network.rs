@@ -108,6 +108,12 @@ pub struct Socket {
     pub awaits_write: bool,
 }
 
+/// What one write has completed.
+pub enum Written {
+    Mqtt(Vec<Frame>),
+    Amqp(Vec<u8>),
+}
+
 pub struct Connection {
     pub port: u16,
     /// Until the router closes it.
@@ -117,7 +123,7 @@ pub struct Connection {
     pub established: Moment,
     pub latency: Duration,
     pub buffer_bytes: usize,
-    pub to_broker: Pipe<Vec<Frame>>,
+    pub to_broker: Pipe<Written>,
     pub to_router: Pipe<BytesMut>,
 }
 

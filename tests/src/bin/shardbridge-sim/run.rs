@@ -185,7 +185,7 @@ impl World {
                 .count();
             if at_rest == self.hosts.len()
                 && self.broker.is_empty()
-                && self.scenario.queues.is_empty()
+                && self.rabbit.is_empty()
                 && (0..self.scenario.streams.len()).all(|stream| self.is_open(stream))
             {
                 self.read_dead_letters()?;

@@ -10,16 +10,18 @@ use shardbridge_core::plan::Plan;
 use shardbridge_core::ports::settings::LeaseStore;
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_tests::oracle::Stream;
+use shardbridge_transports::amqp091::Amqp091;
 use shardbridge_transports::mqtt::Mqtt;
 
 use crate::lease_store::LeaseClient;
-use crate::queue::Queues;
 
 /// Each session has a port of its own: a stream's source has this one plus its position.
 pub const SOURCE_PORT: u16 = 1000;
 pub const TARGET_PORT: u16 = 2000;
 pub const LEASE_TTL: Duration = Duration::from_secs(2);
 pub const SHARDS_MAX: usize = 4;
+/// In place of a `session_mode`: the session is with the AMQP broker.
+const AMQP: &str = "amqp091";
 
 pub fn one_of<T: Copy, const N: usize>(chance: &mut Rng, options: [T; N]) -> T {
     options[chance.usize(..N)]
@@ -66,7 +68,8 @@ pub struct Wiring {
 #[derive(Debug)]
 pub struct Scenario {
     pub climate: Climate,
-    pub queues: Queues,
+    /// What a decision costs, by which the shards share the routing or not.
+    pub routing_cost: Duration,
     pub hosts: usize,
     pub streams: Vec<Stream>,
     pub disk_latency: Duration,
@@ -211,10 +214,12 @@ impl Scenario {
             ("ephemeral", "per_shard"),
             ("persistent", "single"),
             ("exclusive", "single"),
+            (AMQP, "single"),
+            (AMQP, "per_shard"),
         ];
         Self {
             climate,
-            queues: Queues::new(if climate == Siege { 3 } else { u32::MAX }),
+            routing_cost: Duration::from_millis(one_of(chance, [0, 0, 1, 50])),
             hosts,
             streams,
             wirings,
@@ -236,6 +241,14 @@ impl Scenario {
             .then_some(per_lane * lanes as u64)
     }
 
+    /// Whether the AMQP broker serves this port.
+    pub fn is_amqp(&self, port: u16) -> bool {
+        match port.checked_sub(TARGET_PORT) {
+            Some(target) => self.targets[usize::from(target)].0 == AMQP,
+            None => self.wirings[usize::from(port - SOURCE_PORT)].is_queue,
+        }
+    }
+
     pub fn is_exclusive(&self, stream: usize) -> bool {
         self.wirings
             .get(stream)
@@ -246,10 +259,7 @@ impl Scenario {
     pub fn plan(&self, host: usize, tuning: &Tuning, leases: &LeaseClient) -> Plan {
         let extensions = Extensions {
             etcd: Some(|_, _| Some(Arc::new(LeaseClient::default()))),
-            ..Extensions::with_transports([
-                Arc::new(Mqtt::default()) as _,
-                Arc::new(self.queues.clone()) as _,
-            ])
+            ..Extensions::with_transports([Arc::new(Mqtt::default()) as _, Arc::new(Amqp091) as _])
         };
         let text = self.config(host, tuning).to_string();
         let loaded = compile::load("sim.yaml".as_ref(), text.as_bytes(), &extensions, &|_| None);
@@ -279,6 +289,11 @@ impl Scenario {
             }
         };
         let session = |id: &str, port: u16, (mode, connections): (&str, &str), keep_alive: u16| {
+            if mode == AMQP {
+                return json!({"id": id, "transport": AMQP, "connections": connections, "options": {"session": {
+                    "broker_url": format!("amqp://broker:{port}"), "heartbeat": keep_alive, "connect_timeout": "2s",
+                }}});
+            }
             let client_id = if mode == "exclusive" {
                 id.into()
             } else {
@@ -305,13 +320,18 @@ impl Scenario {
             let topics: Vec<_> = filters
                 .map(|topic| json!({"topic": topic, "qos": wiring.source_qos}))
                 .collect();
+            let port = SOURCE_PORT + index as u16;
             if wiring.is_queue {
                 add(
+                    "sessions",
+                    session(&source, port, (AMQP, "single"), tuning.source_keep_alive_s),
+                );
+                let options = json!({"receiver": {"queue_name": source, "prefetch_count": 20}});
+                add(
                     "receivers",
-                    json!({"id": format!("in-{index}"), "transport": "queue"}),
+                    json!({"id": format!("in-{index}"), "session_id": source, "options": options}),
                 );
             } else {
-                let port = SOURCE_PORT + index as u16;
                 add(
                     "sessions",
                     session(&source, port, (mode, "single"), tuning.source_keep_alive_s),
@@ -327,11 +347,26 @@ impl Scenario {
                     SendingSession::Source => source.clone(),
                     SendingSession::Common(number) => {
                         let id = format!("target-{number}");
-                        add("sessions", session(&id, TARGET_PORT + number as u16, self.targets[number], tuning.target_keep_alive_s));
+                        add(
+                            "sessions",
+                            session(
+                                &id,
+                                TARGET_PORT + number as u16,
+                                self.targets[number],
+                                tuning.target_keep_alive_s,
+                            ),
+                        );
                         id
                     }
                 };
-                add("senders", json!({"id": format!("to-{id}"), "session_id": id, "options": {"sender": {"qos": tuning.sender_qos}}}));
+                let options = match target {
+                    SendingSession::Common(number) if self.targets[number].0 == AMQP => json!({}),
+                    _ => json!({"sender": {"qos": tuning.sender_qos}}),
+                };
+                add(
+                    "senders",
+                    json!({"id": format!("to-{id}"), "session_id": id, "options": options}),
+                );
                 format!("to-{id}")
             });
             let mut parts = stream.config(index, [&senders[0], &senders[1]], tuning.edition);

@@ -14,9 +14,9 @@ use crate::disk::Drive;
 use crate::fault::Fault;
 use crate::host::{Host, Thread};
 use crate::lease_store::LeaseClient;
-use crate::network::{Connection, End};
+use crate::network::{Connection, End, Written};
 use crate::plant::Plant;
-use crate::queue::News;
+use crate::rabbit::{Around, Rabbit};
 use crate::scenario::{Climate, SHARDS_MAX, Scenario, Tuning, one_of};
 use crate::temper::{IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED, Rebuff};
 
@@ -54,11 +54,13 @@ enum Actor {
 
 pub struct World {
     pub now: Moment,
+    pub stopwatch: Moment,
     pub chance: Rng,
     pub scenario: Scenario,
     pub plant: Option<Plant>,
     pub oracle: Oracle,
     pub broker: Broker,
+    pub rabbit: Rabbit,
     pub hosts: Vec<Host>,
     pub connections: BTreeMap<usize, Connection>,
     pub last_connection: usize,
@@ -122,12 +124,18 @@ impl World {
         tracing::info!("{scenario:?} {tuning:?}, poison {:?}", broker.temper.poison);
         Self {
             now: START,
+            stopwatch: START,
             hosts,
             chance,
             oracle: Oracle::new(scenario.streams.clone()),
             is_open: vec![false; scenario.streams.len()],
             was_paused: vec![false; scenario.streams.len()],
             published_at: BTreeMap::new(),
+            rabbit: Rabbit::new(if scenario.climate == Climate::Siege {
+                3
+            } else {
+                u32::MAX
+            }),
             scenario,
             plant,
             broker,
@@ -222,7 +230,6 @@ impl World {
                 self.plan_fault(self.now);
             }
             self.now = self.now + Duration::from_nanos(self.chance.u64(1_000..40_000));
-            self.heed_queues();
             self.steps += 1;
             if self.steps > STEPS_MAX {
                 self.judge(Err(Violation::Other(
@@ -313,23 +320,12 @@ impl World {
             self.published_at.insert(message.id, self.now);
         }
         if self.scenario.wirings[message.stream].is_queue {
-            return self.scenario.queues.publish(message);
+            self.rabbit.publish(message, &mut self.broker.actions);
+            return self.obey_broker();
         }
         let published = self.broker.publish(&message);
         self.judge(published);
         self.obey_broker();
-    }
-
-    fn heed_queues(&mut self) {
-        for news in self.scenario.queues.take_news() {
-            match news {
-                News::Acknowledged(message) => self.oracle.acknowledged(&message),
-                News::WornOut(message) => self.judge(Err(Violation::Dropped(
-                    message.id,
-                    "after its last delivery",
-                ))),
-            }
-        }
     }
 
     /// What a healthy target accepts must not have waited for another.
@@ -362,12 +358,27 @@ impl World {
     /// Lets the broker read what has arrived on a connection.
     fn serve(&mut self, id: usize) {
         let connection = self.connections.get_mut(&id).expect("it was due");
-        let Some(frames) = connection.to_broker.pop(self.now) else {
+        let Some(written) = connection.to_broker.pop(self.now) else {
             self.broker.disconnected(id);
+            let returned = self.rabbit.disconnected(id, &mut self.broker.actions);
+            self.judge(returned);
             self.broker.actions.push(Action::Close(id));
             return self.obey_broker();
         };
         let port = connection.port;
+        let frames = match written {
+            Written::Mqtt(frames) => frames,
+            Written::Amqp(bytes) => {
+                let mut around = Around {
+                    broker: &mut self.broker,
+                    oracle: &mut self.oracle,
+                    now: self.now,
+                };
+                let received = self.rabbit.receive((id, port), &bytes, &mut around);
+                self.judge(received);
+                Vec::new()
+            }
+        };
         for frame in frames {
             let had_client = self.broker.has_client(id);
             let received = self

@@ -15,7 +15,7 @@ use shardbridge_core::ports::{
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_core::time::Moment;
 
-use super::socket::Socket;
+use super::super::socket::Socket;
 use super::{Mode, assert_printable};
 
 /// By version, and then by the sender's QoS.
@@ -70,6 +70,7 @@ impl Engine {
         let plan = &PLANS[usize::from(mode.is_v5)][usize::from(mode.sends_qos2)];
         let link = plan.connector.open(LinkSetup {
             shard: 0,
+            shard_count: 1,
             waker: Waker::noop().clone(),
             limits: Limits {
                 max_message_bytes: 1 << 20,

@@ -3,7 +3,6 @@
 //! An input is a byte that picks the [`Mode`], and then what the broker sends.
 
 mod engine;
-mod socket;
 mod wire;
 
 use bytes::BytesMut;

@@ -3,7 +3,7 @@
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::etcd::Etcd;
 use shardbridge_tests::mqtt::{Kind, Mosquitto};
-use shardbridge_tests::{Flow, Io, Signal, holds_for, on_both_drivers, wait_until};
+use shardbridge_tests::{Flow, Io, Signal, holds_for, on_each_driver, wait_until};
 
 use super::rig::{Cluster, LONG_LEASE, Replica, SHORT_LEASE, WATCH, repeated, rising_tokens};
 use crate::rig::assert_in_order_per_key;
@@ -93,7 +93,7 @@ fn a_paused_owner_does_not_take_its_session_back() {
     assert_eq!(rising_tokens(&received).len(), 3);
 }
 
-on_both_drivers!(a_paused_owner_goes_by_its_own_clock);
+on_each_driver!(a_paused_owner_goes_by_its_own_clock);
 
 /// No successor closes its connections, and etcd tells it nothing.
 fn a_paused_owner_goes_by_its_own_clock(io: Io) {

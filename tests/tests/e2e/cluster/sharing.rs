@@ -3,7 +3,7 @@
 use serde_json::json;
 use shardbridge_tests::Direction::ToClient;
 use shardbridge_tests::mqtt::Kind;
-use shardbridge_tests::{Config, Io, Router, holds_for, on_both_drivers, wait_until};
+use shardbridge_tests::{Config, Io, Router, holds_for, on_each_driver, wait_until};
 
 use super::rig::{
     Cluster, KEYS, LONG_LEASE, Replica, WATCH, client_ids, connected_ids, repeated, rising_tokens,
@@ -117,7 +117,7 @@ fn sessions_spread_evenly_as_replicas_join_and_leave() {
     cluster.assert_no_eviction();
 }
 
-on_both_drivers!(sigterm_hands_over_without_a_duplicate);
+on_each_driver!(sigterm_hands_over_without_a_duplicate);
 
 fn sigterm_hands_over_without_a_duplicate(io: Io) {
     let mut cluster = Cluster::start();

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::mqtt::{Kind, Mosquitto};
-use shardbridge_tests::{Config, Flow, Io, Router, holds_for, on_both_drivers};
+use shardbridge_tests::{Config, Flow, Io, Router, holds_for, on_each_driver};
 
 use crate::rig::{Rig, assert_in_order_per_key, numbered, peak_in_flight};
 
 const MIB: u64 = 1 << 20;
 
-on_both_drivers!(
+on_each_driver!(
     a_long_stall_keeps_the_source_connected_and_memory_flat,
     a_broker_with_receive_maximum_five_never_sees_six,
     max_in_flight_bounds_what_a_route_sends,
@@ -22,7 +22,7 @@ on_both_drivers!(
 mod conda {
     use super::*;
 
-    on_both_drivers!(
+    on_each_driver!(
         a_long_stall_keeps_the_source_connected_and_memory_flat,
         a_backlog_passes_one_connection
     );

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use rumqttc::v5::mqttbytes::v5::Packet;
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::mqtt::{Frame, Kind, Message};
-use shardbridge_tests::{Flow, Io, Router, on_both_drivers};
+use shardbridge_tests::{Flow, Io, Router, on_each_driver};
 
 use crate::rig::{Rig, assert_in_order_per_key, numbered, peak_in_flight};
 
-on_both_drivers!(
+on_each_driver!(
     four_shards_ack_in_arrival_order_and_keep_each_key_in_order,
     a_connection_per_shard_keeps_each_key_in_order,
     a_header_can_be_the_shard_key,

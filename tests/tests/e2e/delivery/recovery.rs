@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::mqtt::{Kind, Mosquitto};
-use shardbridge_tests::{Config, Flow, Io, Router, holds_for, on_both_drivers, wait_until};
+use shardbridge_tests::{Config, Flow, Io, Router, holds_for, on_each_driver, wait_until};
 
 use crate::rig::{Rig, assert_in_order_per_key, numbered};
 
-on_both_drivers!(
+on_each_driver!(
     sigkill_with_a_stalled_target_loses_nothing_at_qos_1,
     sigkill_with_a_stalled_target_loses_nothing_at_qos_2,
     packet_ids_that_await_pubrel_swallow_no_message_after_sigkill,

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::mqtt::Kind;
-use shardbridge_tests::{Flow, Io, Router, Signal, holds_for, on_both_drivers, wait_until};
+use shardbridge_tests::{Flow, Io, Router, Signal, holds_for, on_each_driver, wait_until};
 
 use crate::rig::{Rig, assert_in_order_per_key, numbered};
 
-on_both_drivers!(
+on_each_driver!(
     sigterm_drains_what_is_in_flight,
     sigterm_under_load_loses_nothing,
     the_drain_ends_at_the_shutdown_timeout_and_loses_nothing,

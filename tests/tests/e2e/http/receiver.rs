@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use shardbridge_tests::http::{Client, Connection, Request, Response, Webhook};
 use shardbridge_tests::{
-    Config, Io, Router, Signal, free_port, holds_for, on_both_drivers, wait_for,
+    Config, Io, Router, Signal, free_port, holds_for, on_each_driver, wait_for,
 };
 
 pub const PATH: &str = "/transport/http/receivers/in/messages";
 
-on_both_drivers!(
+on_each_driver!(
     a_full_route_refuses_until_its_target_answers,
     a_stop_refuses_new_requests_and_answers_those_in_hand,
     concurrent_clients_get_every_message_through_a_small_window,

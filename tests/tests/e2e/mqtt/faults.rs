@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use shardbridge_tests::mqtt::{Kind, Message, ScriptedBroker, ScriptedConnection};
-use shardbridge_tests::{Config, Direction, Flow, Io, Router, holds_for, on_both_drivers};
+use shardbridge_tests::{Config, Direction, Flow, Io, Router, holds_for, on_each_driver};
 
 use crate::rig::{Rig, assert_reason, numbered, numbers};
 
-on_both_drivers!(
+on_each_driver!(
     target_acks_out_of_order_leave_in_source_order,
     reason_codes_decide_between_success_retry_and_dead_letter,
     under_strict_ordering_a_refused_message_is_not_overtaken,

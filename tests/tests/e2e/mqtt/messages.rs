@@ -3,11 +3,11 @@
 use rumqttc::v5::mqttbytes::v5::PublishProperties;
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::mqtt::{Client, Kind, Message, Mosquitto};
-use shardbridge_tests::{Io, Router, on_both_drivers};
+use shardbridge_tests::{Io, Router, on_each_driver};
 
 use crate::rig::{Rig, assert_in_order_per_key, numbered, numbers};
 
-on_both_drivers!(
+on_each_driver!(
     mqtt_5_carries_each_qos,
     mqtt_3_1_1_carries_each_qos,
     all_properties_are_carried_over,

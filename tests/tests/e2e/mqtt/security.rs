@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use shardbridge_tests::mqtt::Mosquitto;
-use shardbridge_tests::{Authority, Config, Io, Proxy, Router, holds_for, on_both_drivers};
+use shardbridge_tests::{Authority, Config, Io, Proxy, Router, holds_for, on_each_driver};
 
 use crate::rig::{assert_in_order_per_key, numbered};
 
-on_both_drivers!(
+on_each_driver!(
     tls_carries_messages,
     tls_resumes_after_a_cut,
     mutual_tls_carries_messages,

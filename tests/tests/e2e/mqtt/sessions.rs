@@ -3,11 +3,11 @@
 use serde_json::json;
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::mqtt::{Kind, Message, Mosquitto};
-use shardbridge_tests::{Io, Proxy, Router, free_port, on_both_drivers};
+use shardbridge_tests::{Io, Proxy, Router, free_port, on_each_driver};
 
 use crate::rig::{Rig, numbered, numbers};
 
-on_both_drivers!(
+on_each_driver!(
     only_a_persistent_session_gets_what_came_while_it_was_away,
     the_will_is_published_after_a_crash_and_not_after_a_stop,
     the_next_url_is_used_when_one_is_down,

@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::etcd::Etcd;
 use shardbridge_tests::mqtt::{Kind, Message, Mosquitto};
-use shardbridge_tests::{Config, Flow, Io, Router, on_both_drivers, wait_until};
+use shardbridge_tests::{Config, Flow, Io, Router, on_each_driver, wait_until};
 
 use crate::rig::{Rig, assert_reason, numbers};
 
-on_both_drivers!(a_changed_filter_leaves_the_broker);
+on_each_driver!(a_changed_filter_leaves_the_broker);
 
 fn config(rig: &Rig, filter: &str) -> Config {
     rig.config()

@@ -8,12 +8,12 @@ use shardbridge_tests::etcd::Etcd;
 use shardbridge_tests::mqtt::Mosquitto;
 use shardbridge_tests::rabbitmq::{FieldTable, Message, RabbitMq, unique_name, url_of};
 use shardbridge_tests::{
-    Authority, Config, Flow, Io, Proxy, Router, holds_for, on_both_drivers, wait_until,
+    Authority, Config, Flow, Io, Proxy, Router, holds_for, on_each_driver, wait_until,
 };
 
 use super::rig::Rig;
 
-on_both_drivers!(no_more_than_the_prefetch_count_is_unacknowledged);
+on_each_driver!(no_more_than_the_prefetch_count_is_unacknowledged);
 
 fn no_more_than_the_prefetch_count_is_unacknowledged(io: Io) {
     let rig = Rig::shared();

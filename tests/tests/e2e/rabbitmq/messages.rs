@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use shardbridge_tests::mqtt::Mosquitto;
 use shardbridge_tests::rabbitmq::{AMQPValue, Message, RabbitMq, table, text, unique_name};
 use shardbridge_tests::sqs::Moto;
-use shardbridge_tests::{Io, Router, on_both_drivers};
+use shardbridge_tests::{Io, Router, on_each_driver};
 
 use super::rig::Rig;
 
-on_both_drivers!(every_wire_type_and_property_is_kept);
+on_each_driver!(every_wire_type_and_property_is_kept);
 
 fn every_wire_type_and_property_is_kept(io: Io) {
     assert_lossless(&Rig::shared(), io);

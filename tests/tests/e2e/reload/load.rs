@@ -5,12 +5,12 @@ use std::sync::mpsc;
 
 use serde_json::json;
 use shardbridge_tests::mqtt::Client;
-use shardbridge_tests::{Config, Io, Router, Signal, on_both_drivers, wait_until};
+use shardbridge_tests::{Config, Io, Router, Signal, on_each_driver, wait_until};
 
 use super::connection_counts;
 use crate::rig::{Audit, Rig, assert_in_order_per_key, numbered};
 
-on_both_drivers!(under_direct_hold, through_the_outbox);
+on_each_driver!(under_direct_hold, through_the_outbox);
 
 const RELOADS: usize = 100;
 const WARM_UP_RELOADS: usize = 20;

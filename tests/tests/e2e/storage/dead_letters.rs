@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::json;
 use shardbridge_tests::Direction::ToClient;
 use shardbridge_tests::mqtt::{Message, Mosquitto};
-use shardbridge_tests::{Flow, Io, Router, holds_for, on_both_drivers};
+use shardbridge_tests::{Flow, Io, Router, holds_for, on_each_driver};
 
 use crate::rig::{Rig, assert_in_order_per_key, assert_reason, entry_from, numbered, numbers};
 
-on_both_drivers!(
+on_each_driver!(
     bad_messages_are_kept_with_their_reasons_and_the_rest_flow,
     fifty_bad_messages_leak_no_slot_of_a_window_of_ten,
     an_acknowledged_dead_letter_survives_sigkill,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use shardbridge_tests::Direction::{ToClient, ToServer};
 use shardbridge_tests::mqtt::{Frame, Kind, Message, Mosquitto};
-use shardbridge_tests::{Flow, Io, Router, Signal, holds_for, on_both_drivers, wait_until};
+use shardbridge_tests::{Flow, Io, Router, Signal, holds_for, on_each_driver, wait_until};
 
 use crate::rig::{Audit, Rig, Traffic, assert_reason, numbered, numbers, peak_in_flight};
 
@@ -15,7 +15,7 @@ const TRAFFIC: Traffic = Traffic {
     payload_bytes: 200,
 };
 
-on_both_drivers!(the_source_is_acknowledged_while_the_target_is_down);
+on_each_driver!(the_source_is_acknowledged_while_the_target_is_down);
 
 fn the_source_is_acknowledged_while_the_target_is_down(io: Io) {
     let rig = Rig::start();

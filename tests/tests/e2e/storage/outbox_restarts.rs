@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use shardbridge_tests::Direction::ToClient;
-use shardbridge_tests::{Flow, Io, Router, on_both_drivers, wait_until};
+use shardbridge_tests::{Flow, Io, Router, on_each_driver, wait_until};
 
 use crate::rig::{Audit, Rig, Traffic};
 
@@ -13,7 +13,7 @@ const TRAFFIC: Traffic = Traffic {
     payload_bytes: 300,
 };
 
-on_both_drivers!(sigkill_at_random_moments_loses_and_alters_nothing);
+on_each_driver!(sigkill_at_random_moments_loses_and_alters_nothing);
 
 /// The source sends again only what was not acknowledged, so an ack that came before its commit leaves a gap.
 fn sigkill_at_random_moments_loses_and_alters_nothing(io: Io) {

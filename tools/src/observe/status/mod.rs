@@ -2,6 +2,7 @@
 //!
 //! Scripts read it as JSON, so keys are added and never renamed.
 
+mod busiest;
 mod latency;
 mod reporter;
 mod routes;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use busiest::Busiest;
 pub(crate) use reporter::{CurrentPlan, Reporter};
 pub(crate) use stranded::Stranded;
 
@@ -31,6 +33,8 @@ pub(crate) struct Status {
     pub outboxes: Vec<Outbox>,
     /// By number.
     pub shards: Vec<Shard>,
+    #[serde(default)]
+    pub busiest: Option<Busiest>,
     pub cluster: Cluster,
 }
 

@@ -9,6 +9,7 @@ use shardbridge_shards::{
     EngineHandle, EngineOptions, LinkSnapshot, RouteCounts, ShardSnapshot, Snapshot,
 };
 
+use super::busiest::ThreadWatch;
 use super::latency::Recent;
 use super::{
     Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, Status, Store,
@@ -29,6 +30,7 @@ pub(crate) struct Reporter {
     ownership: OwnershipView,
     plan: CurrentPlan,
     recent: Arc<Mutex<Recent>>,
+    threads: Arc<Mutex<ThreadWatch>>,
 }
 
 impl Reporter {
@@ -54,6 +56,7 @@ impl Reporter {
             engine,
             ownership,
             plan,
+            threads: Arc::default(),
             recent: Arc::new(Mutex::new(Recent::new(Instant::now()))),
         }
     }
@@ -64,6 +67,7 @@ impl Reporter {
         let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         recent.refresh(Instant::now(), || self.engine.snapshot());
         recent.fill(&mut status);
+        status.busiest = lock(&self.threads).busiest(&status.shards);
         status
     }
 
@@ -114,6 +118,7 @@ impl Reporter {
             latency_seconds: 0.0,
             outboxes: routes::outboxes(usage, snapshot),
             shards: snapshot.shards.iter().map(shard).collect(),
+            busiest: None,
             in_outbox: self.engine.in_outbox(),
             cluster,
         }

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lapin::types::ShortString;
+use amq_protocol::types::ShortString;
 use shardbridge_core::ports::ledger::Ledger;
 
 use super::queue::BridgedQueue;
 use super::sweeper::{Drain, Sweep, Sweeper};
 use crate::amqp091::account::OpenAccount;
 use crate::amqp091::client::{Connection, Failure};
+use crate::amqp091::feed::Feed;
 use crate::amqp091::options::bridged::BridgedSources;
 use crate::amqp091::private_queue::{self, PrivateQueue};
 use crate::amqp091::topology::{Binding, Queue, SourceQueue, tolerate};
-use crate::edge::Feed;
 
 /// Call [`recall`](Self::recall), [`set_up`](Self::set_up), and then let the `sweeper` work.
 pub struct BridgedQueues<'a> {
@@ -33,7 +33,7 @@ impl<'a> BridgedQueues<'a> {
         let (account, mut entries) = match ledger {
             Some(ledger) => {
                 let held = sources.holdings();
-                let mut account = OpenAccount::new(ledger, &held.key, held.is_exclusive);
+                let mut account = OpenAccount::new(ledger, &held.key, held.is_exclusive, feed);
                 let entries = account
                     .record(held.entries, "the private queues", feed)
                     .await;
@@ -62,7 +62,7 @@ impl<'a> BridgedQueues<'a> {
         self.sources.live.len() + self.leftovers.len()
     }
 
-    /// Unbinds what has lost its bridges, and declares the rest. Gives the taps to consume from.
+    /// Unbinds what has lost its bridges, and declares the rest. Gives the queues to consume from.
     pub async fn set_up(
         &mut self,
         connection: &mut Connection,
@@ -78,7 +78,7 @@ impl<'a> BridgedQueues<'a> {
 
         // First, as the answer to a delete waits for this.
         let mut consumed = self.seal(gone, connection).await?;
-        feed.set_retirement(self.sweeper.retirement());
+        feed.retirement.set(self.sweeper.retirement());
 
         let first_live = self.all.len();
         self.declare(connection).await?;

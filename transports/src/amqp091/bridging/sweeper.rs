@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use shardbridge_core::ports::bridging::Retirement;
 use shardbridge_core::ports::ledger::Account;
-use tokio::time::{Instant, timeout};
+use shardbridge_core::time::Moment;
 
 use super::queue::BridgedQueue;
 use crate::amqp091::acks::Unacknowledged;
-use crate::amqp091::client::{Connection, Failure};
+use crate::amqp091::client::{Connection, Failure, Switchboard};
 use crate::amqp091::private_queue;
 use crate::amqp091::receiver::Consumer;
 use crate::amqp091::subscriptions::Subscriptions;
@@ -33,7 +33,7 @@ pub enum Sweep {
 
 /// A private queue on its way out.
 pub struct Drain {
-    /// Of its tap.
+    /// Of its queue.
     pub position: usize,
     pub stage: Sweep,
     /// What the ledger has for it.
@@ -47,7 +47,7 @@ pub struct Sweeper {
     drains: VecDeque<Drain>,
     connection: Option<Connection>,
     pause: Duration,
-    due: Instant,
+    due: Moment,
     logged: Option<String>,
 }
 
@@ -58,7 +58,7 @@ impl Sweeper {
             drains: VecDeque::new(),
             connection: None,
             pause: PAUSE_MIN,
-            due: Instant::now(),
+            due: Moment::default(),
             logged: None,
         }
     }
@@ -80,10 +80,10 @@ impl Sweeper {
         }
     }
 
-    /// When the next [`round`](Self::round) is due, if there is work.
+    /// Whether it is time for a [`round`](Self::round).
     #[inline]
-    pub fn due(&self) -> Option<Instant> {
-        (!self.drains.is_empty()).then_some(self.due)
+    pub fn is_due(&self, board: &Switchboard) -> bool {
+        !self.drains.is_empty() && board.has_reached(self.due)
     }
 
     /// Takes some queues a step further. A failure is logged and
@@ -97,16 +97,16 @@ impl Sweeper {
     ) {
         self.pause = (self.pause * 2).min(PAUSE_MAX);
         let work = self.sweep(consumer, bridged, unacknowledged, subscriptions);
-        let outcome = timeout(ROUND_TIMEOUT, work).await;
+        let outcome = consumer.feed.board.timeout(ROUND_TIMEOUT, work).await;
         let late = || Err(Failure::Lost("it did not answer within 5 s".into()));
-        if let Err(failure) = outcome.unwrap_or_else(|_| late()) {
+        if let Err(failure) = outcome.unwrap_or_else(late) {
             let cause = format!("{}: {}", consumer.name(), consumer.describe(&failure));
             if self.logged.as_ref() != Some(&cause) {
                 tracing::warn!("{cause}; a private queue stays until it can be removed");
             }
             self.logged = Some(cause);
         }
-        self.due = Instant::now() + self.pause;
+        self.due = consumer.feed.board.now().moment + self.pause;
     }
 
     async fn sweep(
@@ -120,7 +120,7 @@ impl Sweeper {
             Some(connection) => connection,
             None => consumer.connect(" (removing queues)", 0).await?,
         };
-        let start = Instant::now();
+        let start = consumer.feed.board.now().moment;
         for _ in 0..self.drains.len() {
             // It goes to the back first, so that one which keeps failing holds up no other.
             self.drains.rotate_left(1);
@@ -142,7 +142,7 @@ impl Sweeper {
                 );
                 self.forget(&drain.entries);
             }
-            if start.elapsed() >= ROUND {
+            if consumer.feed.board.now().moment - start >= ROUND {
                 break;
             }
         }

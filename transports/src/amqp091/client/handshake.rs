@@ -1,8 +1,8 @@
 //! From a fresh socket to an open virtual host.
 
-use lapin::protocol::AMQPClass;
-use lapin::protocol::connection::{AMQPMethod, Open, StartOk, TuneOk};
-use lapin::types::{AMQPValue, FieldTable};
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::connection::{AMQPMethod, Open, StartOk, TuneOk};
+use amq_protocol::types::{AMQPValue, FieldTable};
 
 use super::{Connection, Failure};
 use crate::amqp091::broker::Broker;
@@ -25,7 +25,7 @@ const CAPABILITIES: [&str; 5] = [
 impl Connection {
     pub(super) async fn log_in(&mut self, broker: &Broker, name: &str) -> Result<(), Failure> {
         let out_of_turn = || Failure::malformed("a method out of turn");
-        self.output().extend_from_slice(PROTOCOL_HEADER);
+        self.put(|out| out.extend_from_slice(PROTOCOL_HEADER));
         let AMQPClass::Connection(AMQPMethod::Start(start)) = self.next_method().await? else {
             return Err(out_of_turn());
         };
@@ -65,7 +65,7 @@ impl Connection {
             frame_max,
             heartbeat: broker.heartbeat_s,
         })))?;
-        self.socket.start_heartbeat(broker.heartbeat_s);
+        self.socket.borrow_mut().start_heartbeat(broker.heartbeat_s);
         let open = AMQPMethod::Open(Open {
             virtual_host: broker.vhost.clone(),
         });

@@ -3,22 +3,25 @@
 use std::ops::Range;
 use std::path::Path;
 
-use bytes::{Buf, Bytes, BytesMut};
-use lapin::protocol::{AMQPClass, parse_class};
+use amq_protocol::protocol::{AMQPClass, parse_class};
+use bytes::Bytes;
 use shardbridge_core::ports::ScratchRange;
 
 use super::socket::scratch_failed;
 use super::{Failure, Refusal};
 use crate::amqp091::wire::{
-    BODY, CHANNEL_CLOSE, CONNECTION_CLOSE, DELIVER, FRAME_END, FRAME_HEAD_BYTES, HEADER, HEARTBEAT,
-    METHOD, RETURN, Reader,
+    BODY, CHANNEL_CLOSE, CONNECTION_CLOSE, DELIVER, FRAME_END, FRAME_HEAD_BYTES,
+    FRAME_OVERHEAD_BYTES, HEADER, HEARTBEAT, METHOD, RETURN, Reader,
 };
+use crate::net::buffer::ReceiveBuffer;
 use crate::net::scratch::Scratch;
 
 /// RabbitMQ never splits a content header, even one that exceeds the agreed frame size.
 const FRAME_BYTES_MAX: usize = 32 << 20;
 /// Well above what RabbitMQ can be set to take.
 const SPILLED_BYTES_MAX: u64 = 2 << 30;
+/// A message up to this size is left in the input until all of it is there, which saves copying it.
+const WHOLE_BYTES_MAX: usize = 16 << 10;
 /// A content header's class, weight and body size.
 const HEADER_HEAD_BYTES: usize = 12;
 
@@ -36,6 +39,17 @@ pub struct Content {
     pub body: Range<usize>,
     /// The body, if it is too large for memory.
     pub spilled: Option<ScratchRange>,
+}
+
+/// Whether a message is the usual three frames, which need no copy.
+enum Whole {
+    At {
+        properties: Range<usize>,
+        body: Range<usize>,
+        end: usize,
+    },
+    Incomplete,
+    Unusual,
 }
 
 /// A message whose frames are still arriving.
@@ -68,23 +82,39 @@ impl Inbox {
     }
 
     /// Takes frames from `input` until they make an event.
-    pub fn next_event(&mut self, input: &mut BytesMut) -> Result<Option<Event>, Failure> {
-        while let Some((kind, range)) = frame_at(input, 0)? {
-            let payload = &input[range.clone()];
+    pub fn next_event(&mut self, input: &mut ReceiveBuffer) -> Result<Option<Event>, Failure> {
+        while let Some((kind, range)) = frame_at(input.bytes(), 0)? {
+            let payload = &input.bytes()[range.clone()];
             let has_content = payload.starts_with(&DELIVER) || payload.starts_with(&RETURN);
             let event = match kind {
                 HEARTBEAT => None,
                 METHOD if !has_content => {
                     let method = read_method(payload);
-                    input.advance(range.end + 1);
+                    input.skip(range.end + 1);
                     return method.map(|method| Some(Event::Method(method)));
                 }
                 METHOD if self.partial.is_none() => {
-                    if let Some(content) = self.take_whole(input, range.clone()) {
-                        return Ok(Some(Event::Content(content)));
+                    match self.find_whole(input.bytes(), range.end + 1)? {
+                        Whole::At {
+                            properties,
+                            body,
+                            end,
+                        } => {
+                            return Ok(Some(Event::Content(Content {
+                                buffer: input.take(end),
+                                method: range,
+                                properties,
+                                body,
+                                spilled: None,
+                            })));
+                        }
+                        Whole::Incomplete if input.bytes().len() < WHOLE_BYTES_MAX => {
+                            return Ok(None);
+                        }
+                        Whole::Incomplete | Whole::Unusual => {}
                     }
                     self.partial = Some(Partial {
-                        buffer: input[range.clone()].to_vec(),
+                        buffer: payload.to_vec(),
                         method_bytes: range.len(),
                         body: None,
                     });
@@ -92,7 +122,7 @@ impl Inbox {
                 }
                 _ => self.gather(kind, payload)?.map(Event::Content),
             };
-            input.advance(range.end + 1);
+            input.skip(range.end + 1);
             if event.is_some() {
                 return Ok(event);
             }
@@ -100,23 +130,40 @@ impl Inbox {
         Ok(None)
     }
 
-    /// The usual message: three frames that have all arrived, and so need no copy.
+    /// The size that `input` must reach before it can give another event.
+    pub fn wanted_bytes(input: &[u8]) -> usize {
+        let first_frame_bytes = match input.first_chunk::<FRAME_HEAD_BYTES>() {
+            Some(&[_, _, _, length @ ..]) => {
+                u32::from_be_bytes(length) as usize + FRAME_OVERHEAD_BYTES
+            }
+            None => 0,
+        };
+        first_frame_bytes.max(input.len() + 1)
+    }
+
+    /// Looks for the header and the body that follow a method, from `start` on.
     #[inline]
-    fn take_whole(&self, input: &mut BytesMut, method: Range<usize>) -> Option<Content> {
-        let (HEADER, header) = frame_at(input, method.end + 1).ok()?? else {
-            return None;
+    fn find_whole(&self, input: &[u8], start: usize) -> Result<Whole, Failure> {
+        let Some((kind, header)) = frame_at(input, start)? else {
+            return Ok(Whole::Incomplete);
         };
-        let (BODY, body) = frame_at(input, header.end + 1).ok()?? else {
-            return None;
+        let (HEADER, Some((body_bytes, properties))) = (kind, read_header(&input[header.clone()]))
+        else {
+            return Ok(Whole::Unusual);
         };
-        let (body_bytes, properties) = read_header(&input[header.clone()])?;
-        let fits = properties.len() + body.len() <= self.message_bytes_max;
-        (fits && body_bytes == body.len() as u64).then(|| Content {
-            buffer: input.split_to(body.end + 1).freeze(),
-            method,
-            properties: header.start + HEADER_HEAD_BYTES..header.end,
-            body,
-            spilled: None,
+        if body_bytes == 0
+            || body_bytes.saturating_add(properties.len() as u64) > self.message_bytes_max as u64
+        {
+            return Ok(Whole::Unusual);
+        }
+        Ok(match frame_at(input, header.end + 1)? {
+            None => Whole::Incomplete,
+            Some((BODY, body)) if body.len() as u64 == body_bytes => Whole::At {
+                properties: header.start + HEADER_HEAD_BYTES..header.end,
+                end: body.end + 1,
+                body,
+            },
+            Some(_) => Whole::Unusual,
         })
     }
 
@@ -144,7 +191,8 @@ impl Inbox {
             (BODY, Some(mut body)) if payload.len() as u64 <= body.missing_bytes => {
                 body.missing_bytes -= payload.len() as u64;
                 if body.is_spilled {
-                    self.scratch.append(payload).map_err(scratch_failed)?;
+                    (self.scratch.append(payload))
+                        .map_err(|error| Failure::Lost(scratch_failed(error)))?;
                 } else {
                     partial.buffer.extend_from_slice(payload);
                 }

@@ -1,26 +1,28 @@
 //! One connection with one channel.
 //!
 //! After [`Connection::open`] and some [`call`](Connection::call)s, its owner loops: it takes
-//! [`next_event`](Connection::next_event) while it has room, queues output, and awaits
-//! [`transfer`](Connection::transfer).
+//! [`next_event`](Connection::next_event) while it has room, queues output, and calls
+//! [`listen`](Connection::listen). The [`Switchboard`] moves the bytes.
 
 mod failure;
 mod handshake;
 mod inbox;
-mod overflow;
 mod socket;
+mod switchboard;
 
+use std::cell::RefCell;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
-use lapin::protocol::{AMQPClass, basic, channel, connection, gen_class};
-use tokio::time::timeout;
+use amq_protocol::protocol::{AMQPClass, basic, channel, connection, gen_class};
 
 use super::broker::Broker;
 use super::wire::{CHANNEL, METHOD, put_frame};
 pub use failure::{Failure, Refusal, code};
 pub use inbox::{Content, Event, Inbox};
 use socket::Socket;
+pub use switchboard::{Script, Switchboard, next_step, step};
 
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -35,7 +37,8 @@ pub struct Intake<'a> {
 }
 
 pub struct Connection {
-    socket: Socket,
+    board: Rc<Switchboard>,
+    socket: Rc<RefCell<Socket>>,
     inbox: Inbox,
     call_timeout: Duration,
     frame_bytes_max: usize,
@@ -46,11 +49,26 @@ pub struct Connection {
 
 impl Connection {
     /// Connects, logs in and opens the channel. The broker lists the connection under `name`.
-    pub async fn open(broker: &Broker, name: &str, intake: Intake<'_>) -> Result<Self, Failure> {
+    pub async fn open(
+        board: &Rc<Switchboard>,
+        broker: &Broker,
+        name: &str,
+        intake: Intake<'_>,
+    ) -> Result<Self, Failure> {
         let open = async {
             let attempt = broker.rota.attempt();
+            // The position counts through the nodes, and then through the addresses of each.
+            let (position, count) = (attempt.position, broker.nodes.len());
+            let node = broker.nodes[position % count].clone();
+            let socket = Socket::new(
+                node,
+                position / count,
+                intake.overflow_bytes_max,
+                board.now().moment,
+            );
             let mut connection = Self {
-                socket: Socket::connect(broker, attempt.position, intake).await?,
+                board: board.clone(),
+                socket: board.plug_in(socket),
                 inbox: Inbox::new(intake.message_bytes_max, intake.scratch_directory),
                 call_timeout: broker.connect_timeout,
                 frame_bytes_max: 0,
@@ -62,8 +80,8 @@ impl Connection {
             attempt.succeeded();
             Ok(connection)
         };
-        let opened = timeout(broker.connect_timeout, open).await;
-        opened.map_err(|_| Failure::timed_out())?
+        let opened = board.timeout(broker.connect_timeout, open).await;
+        opened.ok_or_else(Failure::timed_out)?
     }
 
     /// Opens the channel, also after a [`Failure::Channel`].
@@ -79,13 +97,13 @@ impl Connection {
             ..Default::default()
         });
         self.queue(&AMQPClass::Channel(close))?;
-        let call_timeout = self.call_timeout;
+        let (board, call_timeout) = (self.board.clone(), self.call_timeout);
         let answer = async {
             while !matches!(self.next_method().await?, AMQPClass::Channel(_)) {}
             Ok(())
         };
-        let answer = timeout(call_timeout, answer).await;
-        answer.map_err(|_| Failure::timed_out())?
+        let answer = board.timeout(call_timeout, answer).await;
+        answer.ok_or_else(Failure::timed_out)?
     }
 
     /// Limits the unsettled deliveries of each consumer that starts from now on.
@@ -100,8 +118,9 @@ impl Connection {
     /// Sends a method and waits for its answer. Messages that arrive meanwhile are left unsettled.
     pub async fn call(&mut self, method: AMQPClass) -> Result<AMQPClass, Failure> {
         self.queue(&method)?;
-        let answer = timeout(self.call_timeout, self.next_method()).await;
-        answer.map_err(|_| Failure::timed_out())?
+        let board = self.board.clone();
+        let answer = board.timeout(self.call_timeout, self.next_method()).await;
+        answer.ok_or_else(Failure::timed_out)?
     }
 
     /// Appends a method to the output.
@@ -110,15 +129,20 @@ impl Connection {
             .map_err(|error| Failure::Lost(format!("cannot encode a request: {error}")))?;
         let is_global = matches!(method, AMQPClass::Connection(_));
         let channel = if is_global { 0 } else { CHANNEL };
-        put_frame(self.output(), METHOD, channel, |out| {
-            out.extend(payload.write)
-        });
+        self.put(|out| put_frame(out, METHOD, channel, |out| out.extend(payload.write)));
         Ok(())
     }
 
-    /// Where whole frames are appended.
-    pub fn output(&mut self) -> &mut Vec<u8> {
-        &mut self.socket.output
+    /// Lets `write` append whole frames to the output.
+    #[inline]
+    pub fn put<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        self.socket.borrow_mut().output.put(write)
+    }
+
+    /// How much of the output the socket has yet to take.
+    #[inline]
+    pub fn unwritten_bytes(&self) -> usize {
+        self.socket.borrow().output.pending().len()
     }
 
     /// The largest frame that the broker takes.
@@ -141,16 +165,12 @@ impl Connection {
         self.inbox.message_bytes_max = self.inbox.message_bytes_max.max(size_bytes);
     }
 
-    /// Whether a pause now would leave no bulk of data waiting in either direction.
-    pub fn is_trickling(&self) -> bool {
-        self.socket.is_trickling()
-    }
-
     /// The next event in what has been read.
     pub fn next_event(&mut self) -> Result<Option<Event>, Failure> {
         use connection::AMQPMethod::{Blocked, CloseOk, Unblocked};
         loop {
-            match self.inbox.next_event(&mut self.socket.input) {
+            let event = self.inbox.next_event(&mut self.socket.borrow_mut().input);
+            match event {
                 Ok(Some(Event::Method(AMQPClass::Connection(Blocked(blocked))))) => {
                     self.blocked = Some(blocked.reason.into());
                 }
@@ -162,7 +182,6 @@ impl Connection {
                 }
                 Err(failure @ Failure::Connection(_)) => {
                     self.queue(&AMQPClass::Connection(CloseOk(connection::CloseOk {})))?;
-                    self.socket.write_at_once();
                     return Err(failure);
                 }
                 other => return other,
@@ -170,24 +189,31 @@ impl Connection {
         }
     }
 
-    /// Writes, keeps the heartbeat and, if `wants_input`, reads. It ends once something was read or
-    /// all output is written. Safe to cancel.
-    pub async fn transfer(&mut self, wants_input: bool) -> Result<(), Failure> {
-        std::future::poll_fn(|context| self.socket.poll_transfer(context, wants_input)).await
+    /// Says whether to read more, which is for when there is no next event. Fails once the connection has.
+    pub fn listen(&mut self, wants_input: bool) -> Result<(), Failure> {
+        let mut socket = self.socket.borrow_mut();
+        socket.wanted_bytes = wants_input.then(|| Inbox::wanted_bytes(socket.input.bytes()));
+        socket
+            .failure
+            .clone()
+            .map_or(Ok(()), |cause| Err(Failure::Lost(cause)))
+    }
+
+    /// Says goodbye without waiting for the answer.
+    pub fn hang_up(mut self) {
+        // Nothing depends on it.
+        let _ = self.queue(&goodbye());
     }
 
     /// Says goodbye. By its answer the broker has acted on all that was queued before.
     pub async fn close(mut self) -> Result<(), Failure> {
-        let goodbye = async {
+        let board = self.board.clone();
+        let parting = async {
             self.close_channel().await?;
-            let close = connection::AMQPMethod::Close(connection::Close {
-                reply_code: code::SUCCESS,
-                ..Default::default()
-            });
-            self.call(AMQPClass::Connection(close)).await.map(drop)
+            self.call(goodbye()).await.map(drop)
         };
-        let closed = timeout(GOODBYE_TIMEOUT, goodbye).await;
-        closed.map_err(|_| Failure::timed_out())?
+        let closed = board.timeout(GOODBYE_TIMEOUT, parting).await;
+        closed.ok_or_else(Failure::timed_out)?
     }
 
     async fn next_method(&mut self) -> Result<AMQPClass, Failure> {
@@ -195,8 +221,18 @@ impl Connection {
             match self.next_event()? {
                 Some(Event::Method(method)) => return Ok(method),
                 Some(Event::Content(_)) => {}
-                None => self.transfer(true).await?,
+                None => {
+                    self.listen(true)?;
+                    next_step().await;
+                }
             }
         }
     }
+}
+
+fn goodbye() -> AMQPClass {
+    AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close {
+        reply_code: code::SUCCESS,
+        ..Default::default()
+    }))
 }

@@ -1,6 +1,7 @@
 //! From an envelope to a publish that the broker has no knowable reason to close the channel over.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 
@@ -18,11 +19,11 @@ use crate::common::carrier;
 const EXPIRATION_MS_MAX: i128 = 315_360_000_000;
 
 /// Writes publishes for one connection.
-pub struct Encoder<'a> {
-    options: &'a SenderOptions,
+pub struct Encoder {
+    options: Arc<SenderOptions>,
     /// The only `user_id` that the broker takes.
-    username: &'a str,
-    frame_bytes_max: usize,
+    username: String,
+    pub frame_bytes_max: usize,
     /// The broker's limit, once it has told it.
     pub body_bytes_max: usize,
     /// How many fields of the message at hand were re-encoded.
@@ -36,11 +37,11 @@ pub struct Written {
     pub adapted: u64,
 }
 
-impl<'a> Encoder<'a> {
-    pub fn new(options: &'a SenderOptions, username: &'a str, frame_bytes_max: usize) -> Self {
+impl Encoder {
+    pub fn new(options: Arc<SenderOptions>, username: &str, frame_bytes_max: usize) -> Self {
         Self {
             options,
-            username,
+            username: username.into(),
             frame_bytes_max,
             body_bytes_max: usize::MAX,
             adapted: 0,

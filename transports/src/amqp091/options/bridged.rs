@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lapin::types::ShortString;
+use amq_protocol::types::ShortString;
 use shardbridge_core::ports::ledger::{Holdings, LedgerKey};
 use shardbridge_core::ports::places::{Inflow, Pattern};
 use shardbridge_core::ports::{Endpoint, Session, SessionMode};

@@ -4,7 +4,7 @@ pub mod bridged;
 mod keys;
 pub mod values;
 
-use lapin::types::ShortString;
+use amq_protocol::types::ShortString;
 use shardbridge_core::ports::ledger::LedgerKey;
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{AddressStyle, Endpoint, Sender, Session, SessionMode};

@@ -1,6 +1,6 @@
 //! Names, flags and argument tables.
 
-use lapin::types::{AMQPValue, FieldTable};
+use amq_protocol::types::{AMQPValue, FieldTable};
 use shardbridge_core::message::Value;
 use shardbridge_core::syntax::{Content, Section, Setting};
 

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
 
-use lapin::types::AMQPValue;
+use amq_protocol::types::AMQPValue;
 use shardbridge_core::compile::{self, Loaded};
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_core::syntax::Severity::{Error, Notice, Warning};

@@ -1,8 +1,8 @@
 //! Properties and headers, with lapin's codec as the other end.
 
-use lapin::BasicProperties;
-use lapin::protocol::basic::{gen_properties, parse_properties};
-use lapin::types::{AMQPValue, DecimalValue, FieldTable};
+use amq_protocol::protocol::BasicProperties;
+use amq_protocol::protocol::basic::{gen_properties, parse_properties};
+use amq_protocol::types::{AMQPValue, DecimalValue, FieldTable};
 use shardbridge_core::message::{Envelope, Property, Reason, ReasonCode, Value};
 
 use super::{contents, delivery};
@@ -38,7 +38,8 @@ fn receive(properties: &[u8]) -> (Envelope, Option<ReasonCode>) {
 /// The properties as published, and how many fields were adapted.
 fn send(envelope: &Envelope) -> Result<(Vec<u8>, u64), Reason> {
     let (options, mut out) = (SenderOptions::default(), Vec::new());
-    let written = Encoder::new(&options, "router", 4096).put(&mut out, envelope, b"key", NOW_MS);
+    let written =
+        Encoder::new(options.into(), "router", 4096).put(&mut out, envelope, b"key", NOW_MS);
     assert_eq!(written.is_err(), out.is_empty());
     let adapted = written?.adapted;
     let mut frames = Reader(&out[3..]);

@@ -4,12 +4,11 @@ mod config;
 mod mapping;
 mod protocol;
 
-use bytes::BytesMut;
-
 use super::client::{Content, Event, Inbox};
 use super::wire::{
     BODY, CHANNEL, CONTENT_CLASS, DELIVER, HEADER, METHOD, put_frame, put_short_string,
 };
+use crate::net::buffer::ReceiveBuffer;
 
 /// The frames of a delivery with the tag 7, its body in pieces of `piece_bytes`.
 fn delivery(properties: &[u8], body: &[u8], piece_bytes: usize) -> Vec<u8> {
@@ -36,13 +35,13 @@ fn delivery(properties: &[u8], body: &[u8], piece_bytes: usize) -> Vec<u8> {
 /// The messages in `bytes`, when they are read `read_bytes` at a time.
 fn contents(bytes: &[u8], read_bytes: usize, message_bytes_max: usize) -> Vec<Content> {
     let mut inbox = Inbox::new(message_bytes_max, &std::env::temp_dir());
-    let (mut input, mut contents) = (BytesMut::new(), Vec::new());
+    let (mut input, mut contents) = (ReceiveBuffer::default(), Vec::new());
     for read in bytes.chunks(read_bytes) {
-        input.extend_from_slice(read);
+        input.extend(read);
         while let Some(Event::Content(content)) = inbox.next_event(&mut input).unwrap() {
             contents.push(content);
         }
     }
-    assert!(input.is_empty());
+    assert!(input.bytes().is_empty());
     contents
 }

@@ -1,8 +1,5 @@
-//! Framing, acknowledgements, confirms and pacing.
+//! Framing, acknowledgements and confirms.
 
-use std::time::{Duration, Instant};
-
-use bytes::BytesMut;
 use shardbridge_core::message::ReasonCode;
 use shardbridge_core::ports::Outcome;
 
@@ -12,10 +9,11 @@ use crate::amqp091::client::{Failure, Inbox, Refusal};
 use crate::amqp091::confirms::Answer::{self, Nacked, Returned, Taken};
 use crate::amqp091::confirms::{Confirms, Fingerprint};
 use crate::amqp091::mapping::decode;
-use crate::amqp091::publisher::{kind_of, size_limit, verdict_on_message};
+use crate::amqp091::verdicts::{kind_of, size_limit, verdict_on_message};
 use crate::amqp091::wire::PUBLISH;
 use crate::common::poison::Clue;
-use crate::edge::{DownKind, Pacer};
+use crate::common::redial::DownKind;
+use crate::net::buffer::ReceiveBuffer;
 
 const NO_PROPERTIES: &[u8] = &[0, 0];
 
@@ -60,7 +58,9 @@ fn what_is_no_amqp_ends_the_connection_at_once() {
         b"\x08\x00\x00\x00\x00\x00\x00\x00",
         b"\x03\x00\x01\x00\x00\x00\x01x\xce",
     ] {
-        let event = Inbox::new(100, &std::env::temp_dir()).next_event(&mut BytesMut::from(bytes));
+        let mut input = ReceiveBuffer::default();
+        input.extend(bytes);
+        let event = Inbox::new(100, &std::env::temp_dir()).next_event(&mut input);
         assert!(matches!(event, Err(Failure::Lost(_))), "{bytes:?}");
     }
 }
@@ -154,19 +154,4 @@ fn only_some_closures_are_a_messages_fault() {
     assert_eq!(closed(501), DownKind::HangUp(Clue::Complaint));
     let too_large = "PRECONDITION_FAILED - message size 9 is larger than configured max size 8";
     assert_eq!(size_limit(&refusal(406, too_large)), Some(8));
-}
-
-#[test]
-fn only_dense_traffic_with_a_deep_window_is_coalesced() {
-    let pauses = |gap_micros: u64, in_flight| {
-        let start = Instant::now();
-        let mut pacer = Pacer::new(start);
-        let reads = (0..400).map(|read| start + Duration::from_micros(read * gap_micros));
-        reads.filter(|now| pacer.is_due(*now, 1, in_flight)).count()
-    };
-    assert!(pauses(50, 500) > 200);
-    assert_eq!(
-        (pauses(50, 1), pauses(50, 20), pauses(5_000, 500)),
-        (0, 0, 0)
-    );
 }

@@ -9,9 +9,11 @@ mod broker;
 pub(super) mod detached;
 pub(super) mod frame;
 pub(super) mod interceptor;
+mod pace;
 mod payload;
 mod pump;
 pub(super) mod sasl;
+mod stream;
 pub(super) mod verbatim;
 
 use std::sync::Arc;
@@ -25,8 +27,8 @@ use fe2o3_amqp::types::definitions::Fields;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use self::stream::Stream;
 use super::failure::{Failure, printable};
-use crate::net::stream::{self, Stream};
 pub use broker::{Broker, Login};
 pub use interceptor::Peer;
 use interceptor::{Interceptor, Shared};

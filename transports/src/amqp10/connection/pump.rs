@@ -11,9 +11,9 @@ use tokio::task::JoinHandle;
 use super::detached::Detached;
 use super::frame::HEAD_BYTES;
 use super::interceptor::{Interceptor, Shared};
+use super::pace::Pacer;
 use super::{Stream, verbatim};
 use crate::amqp10::failure::Failure;
-use crate::edge::Pacer;
 
 /// The size of a receive buffer, and the most that one write carries.
 const BATCH_BYTES: usize = 64 << 10;

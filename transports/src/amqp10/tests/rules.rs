@@ -110,6 +110,7 @@ fn a_container_id_lasts_and_is_one_connections_own() {
         };
         let setup = shardbridge_core::ports::LinkSetup {
             shard: 0,
+            shard_count: 1,
             waker: std::task::Waker::noop().clone(),
             limits: Default::default(),
             data_dir: "data".into(),

@@ -11,9 +11,9 @@ use crate::mqtt::deletions::DeletionSearch;
 use crate::mqtt::greeting;
 use crate::mqtt::options::BrokerKind;
 use crate::mqtt::outbound::Seen;
-use crate::mqtt::output::Output;
-use crate::mqtt::stream::Stream;
 use crate::mqtt::subscriptions::Footing;
+use crate::net::output::Output;
+use crate::net::stream::Stream;
 
 /// Mosquitto discards the packets that its socket does not take, beyond 1,000 by default. With a
 /// window of about that size, they wait in its queue of messages instead.
@@ -23,7 +23,13 @@ impl MqttLink {
     pub(super) fn dial(&mut self, turn: &mut Turn<'_>) -> Result<(), Loss> {
         self.phase = Phase::Connecting(turn.now.moment + self.options.connect_timeout);
         self.dialect = self.dialer.negotiator().dialect();
-        let stream = Stream::connect(turn.io, self.broker(), self.dialer.address());
+        let broker = self.broker();
+        let stream = Stream::connect(
+            turn.io,
+            (&broker.host, broker.port),
+            broker.tls.as_ref(),
+            self.dialer.address(),
+        );
         self.stream =
             Some(stream.map_err(|error| Loss::new(Blame::Other, format!("TLS failed: {error}")))?);
         self.output

@@ -14,7 +14,6 @@ use shardbridge_core::ports::{
 use shardbridge_core::time::{Moment, Now};
 
 use super::Blueprint;
-use super::buffer::ReceiveBuffer;
 use super::codec::{Dialect, control};
 use super::connection::{Blame, Dialer, KeepAlive, Loss};
 use super::deletions::DeletionSearch;
@@ -22,12 +21,13 @@ use super::drops::{self, DropWatch};
 use super::inbound::{Inbound, Pause, Way};
 use super::options::{Broker, SessionOptions};
 use super::outbound::Outbound;
-use super::output::Output;
 use super::sorting::Sorter;
 use super::sorting::echoes::Echoes;
 use super::sorting::retained::Retained;
-use super::stream::Stream;
 use super::subscriptions::Subscriptions;
+use crate::net::buffer::ReceiveBuffer;
+use crate::net::output::Output;
+use crate::net::stream::Stream;
 
 /// Closing a socket with unread input resets it, which can cost the broker our last acks. So we wait
 /// this long for the broker to close first.

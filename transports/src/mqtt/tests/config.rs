@@ -167,6 +167,7 @@ fn a_per_shard_session_receives_on_one_connection_and_sends_on_others() {
             link,
             LinkSetup {
                 shard: 3,
+                shard_count: 1,
                 ..setup()
             },
         );

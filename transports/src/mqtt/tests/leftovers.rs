@@ -14,8 +14,8 @@ use crate::mqtt::Blueprint;
 use crate::mqtt::codec::control::Terms;
 use crate::mqtt::codec::reason::{Answer, NOT_AUTHORIZED};
 use crate::mqtt::codec::{Version, kind};
-use crate::mqtt::output::Output;
 use crate::mqtt::subscriptions::{Footing, PACKET_ID_FIRST, Subscriptions};
+use crate::net::output::Output;
 
 #[derive(Default)]
 struct Calls {

@@ -94,6 +94,7 @@ impl Config<'_> {
 pub fn setup() -> LinkSetup {
     LinkSetup {
         shard: 0,
+        shard_count: 1,
         waker: Waker::noop().clone(),
         limits: Limits {
             max_message_bytes: 1 << 20,

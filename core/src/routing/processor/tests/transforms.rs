@@ -185,7 +185,7 @@ fn an_unsound_payload_goes_on_untouched_unless_a_mapping_is_required() {
         b"\xff\x00\xfe",
         br#"{"a": 1, "b"#,
         b"{} {}",
-        b"{\"a\":\"\xff\"}",
+        b"{\"a\":\"\xff}",
     ] {
         let mut envelope = Envelope::new(payload);
         assert_eq!(outcome(&optional, &mut envelope), "a");
@@ -249,13 +249,13 @@ proptest! {
 
     #[test]
     fn a_splice_agrees_with_serde_json(mut document in documents(), names in prop::collection::vec("[ab]", 1..4)) {
-        let path = crate::message::json::Path::parse(&format!("$.{}", names.join("."))).unwrap();
-        let spliced = crate::message::json::splice(format!("{document:#}").as_bytes(), &path, b"7");
+        let path = crate::fuzzing::JsonPath::parse(&format!("$.{}", names.join("."))).unwrap();
+        let spliced = crate::fuzzing::JsonPath::splice(&path, format!("{document:#}").as_bytes(), b"7");
         let place = names.iter().try_fold(&mut document, |value, name| {
             Some(value.as_object_mut()?.entry(name).or_insert(json!({})))
         });
         let expected = place.map(|place| *place = json!(7)).map(|()| document.to_string());
-        let found = spliced.ok().map(|text| serde_json::from_slice::<serde_json::Value>(&text).unwrap().to_string());
+        let found = spliced.map(|text| serde_json::from_slice::<serde_json::Value>(&text).unwrap().to_string());
         prop_assert_eq!(found, expected);
     }
 }

@@ -450,6 +450,6 @@ fn strict_key(delivery: &Delivery, pass: Pass<'_>) -> Option<StrictKey> {
     (placed.route.ordering == Ordering::Strict).then(|| {
         let is_one_line = placed.route.keeps_source_order && !leg.sender.orders_by_key();
         let key = delivery.message.key.filter(|_| !is_one_line);
-        (leg.binding_index, key.unwrap_or(placed.source.0.into()))
+        (leg.binding_index, key.unwrap_or(placed.sources[0].0.into()))
     })
 }

@@ -7,12 +7,12 @@ use fe2o3_amqp::types::primitives::{SimpleValue as Simple, Timestamp, Value};
 use serde_json::json;
 use shardbridge_tests::amqp10::{Message, data, numbered, queue_address, value, with_header};
 use shardbridge_tests::mqtt::Mosquitto;
-use shardbridge_tests::{Config, Io, Router, on_both_drivers, rabbitmq};
+use shardbridge_tests::{Config, Io, Router, on_each_driver, rabbitmq};
 
 use crate::amqp10::rig::Rig;
 use crate::rig::assert_reason;
 
-on_both_drivers!(bodies_and_types_are_kept_through_the_outbox);
+on_each_driver!(bodies_and_types_are_kept_through_the_outbox);
 
 /// Messages of each body kind, with the payloads that other protocols get.
 fn bodies() -> [(Message, &'static [u8]); 6] {

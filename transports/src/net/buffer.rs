@@ -57,6 +57,12 @@ impl ReceiveBuffer {
         &mut self.chunk[self.filled..]
     }
 
+    #[cfg(test)]
+    pub fn extend(&mut self, bytes: &[u8]) {
+        self.space(self.filled + bytes.len())[..bytes.len()].copy_from_slice(bytes);
+        self.fill(bytes.len());
+    }
+
     pub fn fill(&mut self, count: usize) {
         self.filled += count;
     }

@@ -46,3 +46,23 @@ impl Pacer {
         tokio::time::sleep(PAUSE / 2).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_dense_traffic_with_a_deep_window_is_coalesced() {
+        let pauses = |gap_micros: u64, in_flight| {
+            let start = Instant::now();
+            let mut pacer = Pacer::new(start);
+            let reads = (0..400).map(|read| start + Duration::from_micros(read * gap_micros));
+            reads.filter(|now| pacer.is_due(*now, 1, in_flight)).count()
+        };
+        assert!(pauses(50, 500) > 200);
+        assert_eq!(
+            (pauses(50, 1), pauses(50, 20), pauses(5_000, 500)),
+            (0, 0, 0)
+        );
+    }
+}

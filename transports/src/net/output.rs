@@ -1,6 +1,6 @@
 //! The write buffer. Positions count the bytes of one connection from its start.
 
-/// With more than this unwritten, no further PUBLISH is taken.
+/// With more than this unwritten, no further message is taken.
 const BACKLOG_BYTES_MAX: usize = 512 << 10;
 /// More than the answers to every packet id at once.
 const CONTROL_BYTES_MAX: u64 = 1 << 20;
