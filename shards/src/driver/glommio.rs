@@ -1,4 +1,4 @@
-//! The glommio driver. Its executor runs only while the shard waits, and learns from io_uring which sockets are ready.
+//! The glommio driver. It learns from io_uring which sockets are ready. Its executor runs for one call at a time.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
@@ -35,7 +35,6 @@ impl Wake for Bell {
 }
 
 pub(super) struct Glommio {
-    /// Dropped before their executor.
     streams: Slab<TcpStream>,
     executor: LocalExecutor,
     bell: Arc<Bell>,
@@ -56,12 +55,21 @@ impl Glommio {
             bell,
         })
     }
-}
 
-fn at_once(progress: Poll<io::Result<usize>>) -> io::Result<usize> {
-    match progress {
-        Poll::Ready(result) => result,
-        Poll::Pending => Err(ErrorKind::WouldBlock.into()),
+    /// Tries an operation once. It can only be started within the executor.
+    fn attempt(
+        &mut self,
+        stream: usize,
+        operation: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<usize>>,
+    ) -> io::Result<usize> {
+        let (stream, context) = (
+            Pin::new(&mut self.streams[stream]),
+            &mut Context::from_waker(&self.waker),
+        );
+        match self.executor.run(async { operation(stream, context) }) {
+            Poll::Ready(result) => result,
+            Poll::Pending => Err(ErrorKind::WouldBlock.into()),
+        }
     }
 }
 
@@ -78,21 +86,16 @@ impl Reactor for Glommio {
     }
 
     fn read(&mut self, stream: usize, buffer: &mut [u8]) -> io::Result<usize> {
-        at_once(
-            Pin::new(&mut self.streams[stream])
-                .poll_read(&mut Context::from_waker(&self.waker), buffer),
-        )
+        self.attempt(stream, |stream, context| stream.poll_read(context, buffer))
     }
 
     fn write(&mut self, stream: usize, bytes: &[u8]) -> io::Result<usize> {
-        at_once(
-            Pin::new(&mut self.streams[stream])
-                .poll_write(&mut Context::from_waker(&self.waker), bytes),
-        )
+        self.attempt(stream, |stream, context| stream.poll_write(context, bytes))
     }
 
     fn close(&mut self, stream: usize) {
-        self.streams.remove(stream);
+        let stream = self.streams.remove(stream);
+        self.executor.run(async { drop(stream) });
     }
 
     fn pause(&mut self, span: Duration) -> io::Result<()> {
@@ -112,5 +115,11 @@ impl Reactor for Glommio {
             .run(rung.or(async { glommio::timer::sleep(timeout).await }));
         self.bell.task.take();
         Ok(())
+    }
+}
+
+impl Drop for Glommio {
+    fn drop(&mut self) {
+        self.executor.run(async { self.streams.clear() });
     }
 }

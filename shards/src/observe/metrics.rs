@@ -209,7 +209,7 @@ impl RouteMetrics {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, stage: Stage, latency: Duration, count: u64) {
         if let Some(buckets) = &self.buckets {
             let new = || Box::new(Stage::ALL.map(|_| Recorder::new(buckets.clone())));

@@ -30,7 +30,9 @@ impl<I: Copy + From<usize> + Into<usize>, T> Arena<I, T> {
     #[inline(always)]
     pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> I {
         let index = self.free.pop_front().unwrap_or_else(|| self.grow());
-        self.places[index].get_or_insert_with(make);
+        if let place @ None = &mut self.places[index] {
+            *place = Some(make());
+        }
         index
     }
 

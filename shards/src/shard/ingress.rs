@@ -1,8 +1,8 @@
 //! Ingress: a received message gets a slot in its source's window and a shard to be routed on,
 //! and is acknowledged when that slot is safe.
 
-use shardbridge_core::message::{Reason, ReasonCode};
-use shardbridge_core::ports::{Arrival, Fault, Io};
+use shardbridge_core::message::{Envelope, Reason, ReasonCode};
+use shardbridge_core::ports::{Arrival, Fault, Io, Receipt};
 use shardbridge_core::routing::Ordering;
 use shardbridge_core::time::Moment;
 use smallvec::SmallVec;
@@ -28,6 +28,51 @@ fn routes_of<'a>(
         .filter_map(|&receiver| link.routes_by_receiver.get(usize::from(receiver)))
         .flatten()
         .copied()
+}
+
+/// The route of an ordinary arrival, which is sound and has just one.
+#[inline(always)]
+fn only_route(link: &PlacedLink, arrival: &Arrival) -> Option<RouteIndex> {
+    let (&[receiver], None) = (&arrival.receivers[..], &arrival.fault) else {
+        return None;
+    };
+    let &[route] = &link.routes_by_receiver.get(usize::from(receiver))?[..] else {
+        return None;
+    };
+    Some(route)
+}
+
+/// Gives a message its slot in the window of its link.
+#[inline(always)]
+fn open_slot(
+    (link, inlet): (LinkIndex, &mut Inlet),
+    envelope: Envelope,
+    receipt: Receipt,
+    routes: SmallVec<[RouteIndex; 4]>,
+    received: Moment,
+    pass: Pass<'_>,
+) -> Message {
+    let copies = routes.len().max(1);
+    let slot = inlet.open(Slot {
+        receipt: Some(receipt),
+        received,
+        // Each further route has a delivery of its own, and may copy the payload.
+        size_bytes: envelope.size_bytes() * copies + DELIVERY_COST_BYTES * (copies - 1),
+        routes,
+        awaited: copies as u32,
+    });
+    let origin = Origin {
+        shard: pass.orders.shard as u16,
+        waiter: Waiter::Source { link, slot },
+    };
+    Message {
+        envelope,
+        origin,
+        key: None,
+        serial: 0,
+        token: inlet.token(),
+        received,
+    }
 }
 
 /// The parts of a shard that an admitted message goes through.
@@ -86,7 +131,26 @@ impl Ingress {
         let mut arrivals = std::mem::take(next.to.links.arrivals());
         for arrival in arrivals.drain(..) {
             let inlet = next.to.links[link].inlet_mut();
-            if inlet.first_waiting().is_none() && self.fits(placed, inlet, &arrival, pass) {
+            if inlet.first_waiting().is_some() {
+                inlet.keep_waiting(arrival, pass.now.moment);
+            } else if let Some(route) = only_route(placed, &arrival)
+                && inlet.window().size_bytes() < placed.window.bytes
+                && self.has_room_for(route, pass)
+            {
+                let Arrival {
+                    envelope, receipt, ..
+                } = arrival;
+                let routes = SmallVec::from_buf_and_len([route; _], 1);
+                let message = open_slot(
+                    (link, inlet),
+                    envelope,
+                    receipt,
+                    routes,
+                    pass.now.moment,
+                    pass,
+                );
+                self.start(link, Job { message, route }, None, next, io, pass);
+            } else if self.fits(placed, inlet, &arrival, pass) {
                 self.admit_one(link, arrival, pass.now.moment, next, io, pass);
             } else {
                 inlet.keep_waiting(arrival, pass.now.moment);
@@ -151,12 +215,18 @@ impl Ingress {
         let is_exempt = inlet.needs_witness();
         (inlet.window().size_bytes() < placed.window.bytes.max(1) || is_exempt)
             && routes_of(placed, &arrival.receivers).all(|route| {
-                let limit = pass.topology.routes[route].unacknowledged_max;
-                (self.loads[route] < limit || is_exempt) && !pass.orders.pauses.is_closed(route)
+                self.has_room_for(route, pass)
+                    || (is_exempt && !pass.orders.pauses.is_closed(route))
             })
     }
 
-    #[inline]
+    #[inline(always)]
+    fn has_room_for(&self, route: RouteIndex, pass: Pass<'_>) -> bool {
+        self.loads[route] < pass.topology.routes[route].unacknowledged_max
+            && !pass.orders.pauses.is_closed(route)
+    }
+
+    #[inline(never)]
     fn admit_one(
         &mut self,
         link: LinkIndex,
@@ -173,31 +243,15 @@ impl Ingress {
             fault,
         } = arrival;
         let placed = &pass.topology.links[link];
-        let mut routes = SmallVec::new();
-        routes_of(placed, &receivers).for_each(|route| routes.push(route));
-        let route_count = routes.len();
         let inlet = next.to.links[link].inlet_mut();
-        let slot = inlet.open(Slot {
-            receipt: Some(receipt),
-            received,
-            // Each further route has a delivery of its own, and may copy the payload.
-            size_bytes: envelope.size_bytes() * route_count.max(1)
-                + DELIVERY_COST_BYTES * route_count.saturating_sub(1),
-            routes,
-            awaited: route_count.max(1) as u32,
-        });
-        let origin = Origin {
-            shard: pass.orders.shard as u16,
-            waiter: Waiter::Source { link, slot },
-        };
-        let message = Message {
+        let message = open_slot(
+            (link, inlet),
             envelope,
-            origin,
-            key: None,
-            serial: 0,
-            token: inlet.token(),
+            receipt,
+            routes_of(placed, &receivers).collect(),
             received,
-        };
+            pass,
+        );
 
         let mut routes = routes_of(placed, &receivers);
         let Some(first) = routes.next() else {
@@ -215,10 +269,18 @@ impl Ingress {
         };
         let mut route = first;
         for other in routes {
-            self.start_copy(link, &message, route, fault.as_deref(), next, io, pass);
+            let message = message.copy_for(message.origin);
+            self.start_apart(
+                link,
+                Job { message, route },
+                fault.as_deref(),
+                next,
+                io,
+                pass,
+            );
             route = other;
         }
-        self.start(
+        self.start_apart(
             link,
             Job { message, route },
             fault.as_deref(),
@@ -229,18 +291,16 @@ impl Ingress {
     }
 
     #[inline(never)]
-    fn start_copy(
+    fn start_apart(
         &mut self,
         link: LinkIndex,
-        message: &Message,
-        route: RouteIndex,
+        job: Job,
         fault: Option<&Fault>,
         next: &mut Routing<'_>,
         io: &mut dyn Io,
         pass: Pass<'_>,
     ) {
-        let message = message.copy_for(message.origin);
-        self.start(link, Job { message, route }, fault, next, io, pass);
+        self.start(link, job, fault, next, io, pass);
     }
 
     /// Starts one route's work on a message, here or on another shard.

@@ -12,7 +12,7 @@ use super::pass::Pass;
 use crate::topology::{RouteIndex, Topology};
 
 /// One decision in so many is timed.
-const SAMPLE_INTERVAL: u8 = 32;
+const SAMPLE_INTERVAL: u8 = 64;
 /// A route is dear if a decision costs several times the way to another core's cache and back.
 const DEAR: Tariff = Tariff {
     base_ns: 2000.0,

@@ -45,8 +45,18 @@ impl<'a> Reader<'a> {
         self.rest.split_off(..length).ok_or(TRUNCATED)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<u64, Damage> {
+        match self.rest {
+            [only @ ..0x80, rest @ ..] => {
+                self.rest = rest;
+                Ok((*only).into())
+            }
+            _ => self.long_varint(),
+        }
+    }
+
+    fn long_varint(&mut self) -> Result<u64, Damage> {
         let mut number = 0;
         for shift in (0..u64::BITS).step_by(7) {
             let byte = self.byte()?;

@@ -1,5 +1,6 @@
 //! What a command can ask, and the state that answers it.
 
+#[cfg(feature = "http")]
 use std::io::Write;
 use std::sync::Arc;
 

@@ -158,7 +158,7 @@ impl Acks {
         (receipt.0 >> 32) as u32 == self.epoch
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, receipt: Receipt, output: &mut Output) {
         let (word, bit) = place_of(receipt.0 as u16);
         if needs_ack(receipt) {

@@ -357,7 +357,7 @@ impl Inbound {
         Ok(Step::Advanced)
     }
 
-    #[inline]
+    #[inline(always)]
     fn hand_over(&mut self, record: Record, way: &mut Way<'_, '_>) -> Result<(), Malformed> {
         let Record {
             frame,

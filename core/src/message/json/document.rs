@@ -23,12 +23,17 @@ pub(crate) struct Buffers {
 
 impl Buffers {
     /// Gives back the memory that an unusually large payload took.
-    #[inline]
+    #[inline(always)]
     pub fn trim(&mut self) {
         let outlined_bytes = self.outline.blocks.len() * BLOCK_BYTES;
         if outlined_bytes.max(self.decoder.copy.len()) > KEPT_PAYLOAD_BYTES_MAX {
-            *self = Self::default();
+            self.renew();
         }
+    }
+
+    #[cold]
+    fn renew(&mut self) {
+        *self = Self::default();
     }
 }
 
@@ -39,6 +44,8 @@ pub(crate) struct Document<'a> {
     /// Where the payload's one value is, from the first lookup on. Empty if it has none.
     root: Option<Range<usize>>,
     flaw: Option<Flaw>,
+    /// The last path that was found, as rule after rule tends to read the same.
+    latest: Option<(u128, Range<usize>)>,
 }
 
 impl<'a> Document<'a> {
@@ -49,6 +56,7 @@ impl<'a> Document<'a> {
             buffers,
             root: None,
             flaw: None,
+            latest: None,
         }
     }
 
@@ -91,6 +99,13 @@ impl<'a> Document<'a> {
 
     #[inline(always)]
     pub(super) fn find(&mut self, payload: &[u8], path: &Path) -> Result<Range<usize>, Miss> {
+        if let Some((_, range)) = self
+            .latest
+            .as_ref()
+            .filter(|(digest, _)| *digest == path.digest)
+        {
+            return Ok(range.clone());
+        }
         let root = self.root(payload);
         if root.is_empty() {
             return Err(Miss::Malformed);
@@ -100,8 +115,10 @@ impl<'a> Document<'a> {
             outline: &self.buffers.outline,
         };
         let found = finder.find(root, path.steps(), &mut self.buffers.decoder);
-        if matches!(found, Err(Miss::Malformed)) {
-            self.flaw = Some(Flaw::NotJson);
+        match &found {
+            Ok(range) => self.latest = Some((path.digest, range.clone())),
+            Err(Miss::Malformed) => self.flaw = Some(Flaw::NotJson),
+            Err(_) => {}
         }
         found
     }

@@ -17,6 +17,8 @@ const BAD_ESCAPE: &str = "the escapes are \\b \\f \\n \\r \\t \\/ \\\\, the encl
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Path {
     pub(super) steps: Box<[Step]>,
+    /// Tells at a glance whether two paths are the same.
+    pub(super) digest: u128,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -83,6 +85,7 @@ impl<'a> Parser<'a> {
             });
         }
         Ok(Path {
+            digest: xxhash_rust::xxh3::xxh3_128(format!("{steps:?}").as_bytes()),
             steps: steps.into(),
         })
     }

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::matching::{Digits, Field, text_of};
 use crate::message::json::{Document, Flaw};
-use crate::message::{Envelope, Value, excerpt};
+use crate::message::{Envelope, Value, excerpt, words};
 use crate::ports::AddressStyle;
 use levels::Levels;
 pub(crate) use writer::Writer;
@@ -100,6 +100,11 @@ impl Template {
         out.append(self.head.as_bytes());
         for placeholder in &self.placeholders {
             let result = match placeholder.field.value(envelope, json) {
+                Some(Value::Text(text)) if placeholder.takes_as_it_is(text, out) => {
+                    out.append(text);
+                    out.append(placeholder.tail.as_bytes());
+                    continue;
+                }
                 Some(value) => placeholder.append(value, self.style, separator, out),
                 None => Err(placeholder.absence(json).into()),
             };
@@ -129,7 +134,16 @@ impl Template {
 }
 
 impl Placeholder {
+    /// Whether `text` is a value that no style of address has a rule about, as nearly all are.
     #[inline(always)]
+    fn takes_as_it_is(&self, text: &[u8], out: &Writer<'_>) -> bool {
+        self.levels.is_none()
+            && text.first().is_some_and(|first| *first != b'$')
+            && out.len() + text.len() + self.tail.len() <= ADDRESS_BYTES_MAX
+            && words::is_printable_ascii_without(text, *b"+#/.")
+    }
+
+    #[inline(never)]
     fn append(
         &self,
         value: Value<'_>,

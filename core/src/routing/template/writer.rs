@@ -18,6 +18,11 @@ impl<'a> Writer<'a> {
     }
 
     #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
     pub fn written(&self) -> &[u8] {
         &self.address[..self.length]
     }

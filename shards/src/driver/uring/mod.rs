@@ -13,7 +13,7 @@ use std::net::TcpStream;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, opcode, squeue};
@@ -32,6 +32,7 @@ const SEND: u64 = 1;
 const POLL: u64 = 2;
 const CANCEL: u64 = 3;
 const BELL: u64 = 4;
+const ALARM: u64 = 5;
 const KIND_BITS: u32 = 3;
 
 fn tag(stream: usize, kind: u64) -> u64 {
@@ -58,6 +59,9 @@ pub(super) struct Ring {
     sends: usize,
     /// Whether something has completed since the shard's last turn.
     has_news: bool,
+    /// When the earliest timer fires. It outlasts many waits, which saves each the setting and cancelling of its own.
+    alarm: Option<Instant>,
+    alarm_span: Box<Timespec>,
 }
 
 impl Ring {
@@ -84,6 +88,8 @@ impl Ring {
             closed: Vec::new(),
             sends: 0,
             has_news: false,
+            alarm: None,
+            alarm_span: Box::default(),
         };
         // A sandbox may allow the set-up and deny the use.
         ring.wait(Duration::ZERO)?;
@@ -145,7 +151,7 @@ impl Ring {
     }
 
     /// Submits what is queued, and waits for every send and up to `timeout` for `more` other completions.
-    fn enter(&mut self, mut more: usize, mut timeout: Duration) -> io::Result<()> {
+    fn enter(&mut self, mut more: usize, mut timeout: Option<Duration>) -> io::Result<()> {
         // A busy shard learns without a system call that there is nothing to do.
         let queue = self.ring.submission();
         let is_needed =
@@ -162,10 +168,13 @@ impl Ring {
             self.ring.params().is_feature_no_iowait(),
         );
         loop {
-            let timespec = Timespec::from(timeout);
+            let timespec = timeout.map(Timespec::from);
+            let arguments = timespec
+                .iter()
+                .fold(SubmitArgs::new(), SubmitArgs::timespec);
             match self.ring.submitter().submit_with_args_and_flags(
                 self.sends + more,
-                &SubmitArgs::new().timespec(&timespec),
+                &arguments,
                 flags,
             ) {
                 Err(error)
@@ -182,8 +191,22 @@ impl Ring {
             if self.sends == 0 && self.ring.submission().is_empty() {
                 return Ok(());
             }
-            (more, timeout) = (0, Duration::from_millis(1));
+            (more, timeout) = (0, Some(Duration::from_millis(1)));
         }
+    }
+
+    /// Makes sure that a timer fires within `span`.
+    fn set_alarm(&mut self, span: Duration) -> io::Result<()> {
+        let now = Instant::now();
+        if self.alarm.is_some_and(|due| now < due && due <= now + span) {
+            return Ok(());
+        }
+        (self.alarm, *self.alarm_span) = (Some(now + span), span.into());
+        queue(
+            &mut self.ring,
+            opcode::Timeout::new(&*self.alarm_span).build(),
+            ALARM,
+        )
     }
 
     fn reap(&mut self) {
@@ -228,7 +251,8 @@ fn queue(ring: &mut IoUring, operation: squeue::Entry, tag: u64) -> io::Result<(
     if ring.submission().is_full() {
         ring.submit()?;
     }
-    // SAFETY: only a receive and a send point at memory, which is a stream's inbox or outbox, on the heap.
+    // SAFETY: a timeout points at `alarm_span`, which the kernel copies in the `enter` that follows at once.
+    // Otherwise only a receive and a send point at memory, which is a stream's inbox or outbox, on the heap.
     // Nothing touches or frees an inbox while its input is `Submitted`. Nothing but `reap` touches an outbox
     // until `enter` has seen every send complete. After an error the ring is only dropped, which leaks the
     // buffers unless all their operations are over.
@@ -269,15 +293,16 @@ impl Reactor for Ring {
 
     fn pause(&mut self, span: Duration) -> io::Result<()> {
         self.queue_all()?;
-        self.enter(ENTRIES as usize, span)
+        self.enter(ENTRIES as usize, Some(span))
     }
 
     fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         self.queue_all()?;
         if self.has_news || timeout.is_zero() {
-            self.enter(0, Duration::ZERO)?;
+            self.enter(0, Some(Duration::ZERO))?;
         } else {
-            self.enter(1, timeout)?;
+            self.set_alarm(timeout)?;
+            self.enter(1, None)?;
         }
         self.has_news = false;
         Ok(())

@@ -27,15 +27,14 @@ fn numbers(count: u64) -> Vec<u64> {
 }
 
 #[test]
-fn keys_and_acks_keep_their_order_under_any_schedule_of_shards_and_lost_connections() {
+fn messages_and_acks_keep_their_order_under_any_schedule_of_shards_and_lost_connections() {
     const KEYS: u64 = 7;
     for seed in 0..40 {
-        let mut rig = Rig::new(4, "out", "shard_key: source, policy: {max_in_flight: 100}");
+        let mut rig = Rig::new(4, "out", "policy: {max_in_flight: 100}");
         rig.chance.seed(seed);
         let (mut published, mut accepted) = (0, Vec::new());
         for _ in 0..100_000 {
             match rig.chance.u8(..40) {
-                // Batches of both kinds: routed on arrival, and handed off.
                 0 if published < 1000 => {
                     let count = [1, 2, 60][rig.chance.usize(..3)];
                     rig.publish(count, KEYS);
@@ -55,15 +54,7 @@ fn keys_and_acks_keep_their_order_under_any_schedule_of_shards_and_lost_connecti
             }
         }
         assert_eq!(rig.wire().acknowledged, numbers(published), "seed {seed}");
-        for key in 0..KEYS {
-            assert!(
-                accepted
-                    .iter()
-                    .filter(|number| *number % KEYS == key)
-                    .is_sorted(),
-                "seed {seed}"
-            );
-        }
+        assert_eq!(accepted, numbers(published), "seed {seed}");
         let busy_shards = rig.shards.iter_mut().map(|shard| {
             shard
                 .snapshot(crate::observe::metrics::Detail::Counts)

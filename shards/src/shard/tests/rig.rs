@@ -25,16 +25,24 @@ use crate::store::outbox::Outboxes;
 use crate::store::{DeadLetters, Filter, MemoryDisk, StoreError};
 use crate::topology::quota::Quotas;
 use crate::topology::{Topology, Transition};
+use shardbridge_core::time::Moment;
 
 #[derive(Default)]
 struct Clock {
     now: Now,
     has_deferred_writes: bool,
+    stopwatch: Moment,
 }
 
 impl Io for Clock {
     fn now(&mut self) -> Now {
         self.now
+    }
+
+    /// Every route is dear, so that several shards share it.
+    fn stopwatch(&mut self) -> Moment {
+        self.stopwatch = self.stopwatch + Duration::from_millis(50);
+        self.stopwatch
     }
 
     fn connect(&mut self, _: &str, _: u16, _: shardbridge_core::ports::Dial) -> SocketId {
@@ -339,6 +347,7 @@ impl Rig {
     pub fn turn_one_at_random(&mut self) {
         self.is_reloading();
         let shard = self.chance.usize(..self.shards.len());
+        self.clock.now.moment = self.clock.now.moment + Duration::from_micros(50);
         self.shards[shard].turn(&mut self.clock);
         self.shards[shard].check_invariants();
     }

@@ -33,6 +33,8 @@ struct Held {
     /// Whether this connection has shown that it is still retained.
     is_confirmed: bool,
     was_replayed: bool,
+    /// The value that we have overwritten before its replay came. That may be on its way all the same.
+    overwritten: Option<u64>,
 }
 
 pub struct Retained {
@@ -103,6 +105,7 @@ impl Retained {
         self.doubt(|held| held.safe_after > safe);
         for held in self.topics.values_mut() {
             (held.safe_after, held.is_confirmed, held.was_replayed) = (0, false, false);
+            held.overwritten = None;
         }
     }
 
@@ -172,6 +175,10 @@ impl Retained {
             (held.latest, held.safe_after) = (value, sighting.position + 1);
             return false;
         }
+        if held.overwritten.take() == Some(value) {
+            held.was_replayed = true;
+            return true;
+        }
         let is_known =
             held.retained.replace(value) == Some(value) || (is_unmarked && held.latest == value);
         held.is_confirmed = true;
@@ -196,6 +203,9 @@ impl Retained {
         if payload.is_empty() {
             self.forget(topic);
         } else if let Some(held) = self.entry(topic, MEMORY_BYTES_MAX) {
+            if !held.is_confirmed {
+                held.overwritten = held.retained;
+            }
             (held.retained, held.is_confirmed) = (Some(xxh3_64(payload)), true);
         }
     }
@@ -278,5 +288,24 @@ mod tests {
         after_crash.disconnected(1);
         after_crash.save().unwrap();
         assert!(open().is_replay(&envelope, &sighting, false));
+    }
+
+    #[test]
+    fn a_replay_that_crosses_our_own_newer_value_is_not_passed_on() {
+        let mut retained = Retained::new(&Filters::default(), true, Path::new(""), None);
+        retained.published(b"a", b"old");
+        retained.disconnected(0);
+        retained.published(b"a", b"new");
+        let mut envelope = Envelope::new("old");
+        envelope.set_source("a");
+        let sighting = Sighting {
+            identifiers: &[],
+            dialect: Dialect::Bridge,
+            is_retained: true,
+            unix_ms: 0,
+            position: 0,
+        };
+        assert!(retained.is_replay(&envelope, &sighting, false));
+        assert!(!retained.is_replay(&envelope, &sighting, false));
     }
 }

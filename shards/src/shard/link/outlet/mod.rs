@@ -443,7 +443,7 @@ fn is_deposed_twin(delivery: &Delivery, pass: Pass<'_>) -> bool {
         && (pass.topology).has_lapsed(route, delivery.message.token, pass.now.moment)
 }
 
-#[inline]
+#[inline(always)]
 fn strict_key(delivery: &Delivery, pass: Pass<'_>) -> Option<StrictKey> {
     let leg = pass.topology.leg(delivery.leg);
     let placed = &pass.topology.routes[leg.route];

@@ -109,8 +109,8 @@ fn an_independent_reader_finds_the_same_counts_and_percentiles_in_every_export()
     assert_eq!(within("3600"), Some(COUNT as f64));
 
     assert_eq!(read_hgrm(&router.succeed(&["latency"]).stdout), *delivery);
-    let narrow = router.succeed(&["latency", "--format=hlog", "--stage=routing", "--shard=1"]);
-    let tag = "main/routing/shard-1";
+    let narrow = router.succeed(&["latency", "--format=hlog", "--stage=routing", "--shard=0"]);
+    let tag = "main/routing/shard-0";
     assert_eq!(read_log(&router, &narrow.stdout), json!({tag: found[tag]}));
 
     router.stop();
