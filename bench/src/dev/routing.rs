@@ -1,6 +1,7 @@
 //! `routing`: what one decision costs in each language, by the count of rules and the payload's size.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,6 +10,7 @@ use serde::Serialize;
 
 use super::decisions::Case;
 use super::decisions::language::{LANGUAGES, MATCH_PATH, UNREACHED_PATH};
+use super::decisions::simdjson::Simdjson;
 use crate::harness::report::{Host, parse_duration};
 use crate::harness::summary::median;
 use crate::harness::table;
@@ -21,6 +23,9 @@ const RULE_COUNTS: [u32; 3] = [1, FEW_RULES, MANY_RULES];
 const SCALING_RATIO_MAX: f64 = 2.0;
 const PAYLOAD_BYTES: [usize; 3] = [256, 1 << 10, 16 << 10];
 const BASELINE: &str = "serde_json";
+/// How many times faster than the baseline one path must be decided, by payload size.
+const SPEEDUPS_MIN: [f64; 3] = [10.0, 15.0, 25.0];
+const SIMDJSON: &str = "simdjson";
 
 /// The flags of `routing`.
 #[derive(clap::Args)]
@@ -31,6 +36,9 @@ pub struct Options {
     /// The count of trials of each figure
     #[arg(long, value_name = "N", default_value_t = 11, value_parser = value_parser!(u16).range(1..=1000))]
     repeats: u16,
+    /// Also measure C++ simdjson's On-Demand reader, from the `include` and `lib` in this directory
+    #[arg(long, value_name = "DIR")]
+    simdjson: Option<PathBuf>,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
@@ -44,6 +52,8 @@ struct Report {
     verified: u64,
     figures: Vec<Figure>,
     scaling: Vec<Scaling>,
+    /// The baseline's cost over that of one rule on a path, by payload size.
+    path_speedups: [f64; PAYLOAD_BYTES.len()],
     /// The largest payload's cost over the smallest's, with few rules and a path after them.
     unreached_path_ratio: f64,
 }
@@ -73,23 +83,35 @@ pub fn run(options: &Options) -> Result<()> {
     let Options {
         duration, repeats, ..
     } = *options;
-    let count = (LANGUAGES.len() * RULE_COUNTS.len() + 1) * PAYLOAD_BYTES.len();
+    let simdjson = (options.simdjson.as_deref().map(Simdjson::compile)).transpose()?;
+    let peers = Vec::from_iter(
+        [BASELINE]
+            .into_iter()
+            .chain(simdjson.as_ref().map(|_| SIMDJSON)),
+    );
+    let count = (LANGUAGES.len() * RULE_COUNTS.len() + peers.len()) * PAYLOAD_BYTES.len();
     let watch = Watch::start(duration * u32::from(repeats) * count as u32)?;
-    let (mut cases, mut figures): (Vec<_>, Vec<_>) = prepare(&watch)?.into_iter().unzip();
+    let (mut cases, mut figures): (Vec<_>, Vec<_>) = prepare(&watch, &peers)?.into_iter().unzip();
     for round in 1..=repeats {
         watch.set_label(format!("round {round}/{repeats}"));
         // Interleaved, so that a drifting host favours none.
         for (case, figure) in cases.iter_mut().zip(&mut figures) {
             watch.check_not_cancelled()?;
-            let trial_ns = case.trial(duration).with_context(|| figure.name())?;
-            figure.record(trial_ns);
+            let trial_ns = match &simdjson {
+                Some(peer) if figure.language == SIMDJSON => case.trial_of(peer, duration),
+                _ => case.trial(duration),
+            };
+            figure.record(trial_ns.with_context(|| figure.name())?);
             watch.advance(duration);
         }
     }
     drop(watch);
 
     let [smallest_ns, .., largest_ns] = by_payload(&figures, UNREACHED_PATH.name, FEW_RULES);
+    let [baseline_ns, path_ns] =
+        [BASELINE, MATCH_PATH.name].map(|name| by_payload(&figures, name, 1));
     let report = Report {
+        path_speedups: std::array::from_fn(|size| baseline_ns[size] / path_ns[size]),
         setup: Host::detect(),
         repeats,
         duration_seconds: duration.as_secs_f64(),
@@ -103,7 +125,7 @@ pub fn run(options: &Options) -> Result<()> {
     crate::harness::report::print(&report, options.json)
 }
 
-fn prepare(watch: &Watch) -> Result<Vec<(Case, Figure)>> {
+fn prepare(watch: &Watch, peers: &[&'static str]) -> Result<Vec<(Case, Figure)>> {
     let mut cases = Vec::new();
     for language in LANGUAGES {
         watch.set_label(format!("loading {}", language.name));
@@ -116,9 +138,11 @@ fn prepare(watch: &Watch) -> Result<Vec<(Case, Figure)>> {
             }));
         }
     }
-    cases.extend(
-        PAYLOAD_BYTES.map(|bytes| (Case::of_serde_json(bytes), Figure::new(BASELINE, 1, bytes))),
-    );
+    for peer in peers {
+        cases.extend(
+            PAYLOAD_BYTES.map(|bytes| (Case::of_serde_json(bytes), Figure::new(peer, 1, bytes))),
+        );
+    }
     Ok(cases)
 }
 
@@ -208,6 +232,23 @@ impl fmt::Display for Report {
         });
         let header = ["", small, medium, large, "target", ""];
         formatter.write_str(&table::render(header, rows))?;
+
+        writeln!(
+            formatter,
+            "\nHow many times faster than {BASELINE} one path is decided"
+        )?;
+        let sizes = [small, medium, large].into_iter();
+        let rows =
+            (sizes.zip(self.path_speedups).zip(SPEEDUPS_MIN)).map(|((size, speedup), least)| {
+                let verdict = table::verdict(Some(speedup >= least)).to_owned();
+                [
+                    size.clone(),
+                    ratio(speedup),
+                    format!("at least {least}"),
+                    verdict,
+                ]
+            });
+        formatter.write_str(&table::render(["", "times", "target", ""], rows))?;
 
         writeln!(
             formatter,

@@ -129,7 +129,7 @@ pub const TWO_JSON_CONDITIONS: Workload = Workload {
 pub const DEAR_RULES: Workload = Workload {
     name: "dear-rules",
     routing: Some(Routing {
-        idle_rules: 300,
+        idle_rules: 350,
         ..BY_PAYLOAD
     }),
     target: None,

@@ -390,7 +390,7 @@ mod tests {
             outcomes(true),
             [
                 (0.5, Some(false)),
-                (0.25, Some(true)),
+                (0.25, Some(false)),
                 (0.5, Some(false)),
                 (2.0, Some(true))
             ]

@@ -17,7 +17,7 @@ const SAMPLE: Duration = Duration::from_millis(4);
 const SHARE_OF_STAY: f64 = 8.0;
 /// A shorter sleep costs as much as it saves.
 const PAUSE_MIN: Duration = Duration::from_micros(50);
-const PAUSE_MAX: Duration = Duration::from_millis(1);
+const PAUSE_MAX: Duration = Duration::from_millis(4);
 /// A pause must promise at least this many messages.
 const GATHERED_MIN: f64 = 2.0;
 /// A turn with this many events has already spread its system calls thin.
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn a_dense_trickle_with_a_deep_window_is_coalesced() {
-        assert_eq!(settled_pause(50, 1, 500, false), Some(PAUSE_MAX));
+        assert_eq!(settled_pause(50, 1, 1000, false), Some(PAUSE_MAX));
     }
 
     #[test]

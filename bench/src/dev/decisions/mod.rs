@@ -6,6 +6,7 @@
 pub mod growth;
 pub mod language;
 mod messages;
+pub mod simdjson;
 #[cfg(test)]
 mod tests;
 mod unplugged;
@@ -19,6 +20,7 @@ use shardbridge_core::routing::{Route, Verdict, Workspace};
 
 use self::language::Language;
 use self::messages::{Message, Messages};
+use self::simdjson::Simdjson;
 
 /// A trial spends one such part of its time on winning back the caches from the trial before it.
 const WARMUP_PARTS: u32 = 5;
@@ -55,6 +57,15 @@ impl Case {
             messages: Messages::new(1, payload_bytes, true),
             verified: 0,
         }
+    }
+
+    /// As [`trial`](Self::trial), with the same messages decided by `peer`.
+    pub fn trial_of(&mut self, peer: &Simdjson, duration: Duration) -> Result<f64> {
+        let mut batch = Vec::new();
+        self.messages.refill(&mut batch);
+        let (count, spent_ns) = peer.run(&batch, duration)?;
+        self.verified += count;
+        Ok(spent_ns as f64 / count as f64)
     }
 
     /// The decisions of all trials, with their warm-up.

@@ -81,7 +81,7 @@ pub const ROUTER_AMQP091: Contender = Contender {
     targets: Some(Targets {
         baseline: SHOVEL.name,
         rate_min: 1.0,
-        cpu_max: Some(0.5),
+        cpu_max: Some(0.08),
         memory_max: Some(0.25),
     }),
     start: |job| Ok(Box::new(Subject::router(job.router, &amqp091_config(job))?)),

@@ -25,7 +25,6 @@ use crate::store::outbox::Outboxes;
 use crate::store::{DeadLetters, Filter, MemoryDisk, StoreError};
 use crate::topology::quota::Quotas;
 use crate::topology::{Topology, Transition};
-use shardbridge_core::time::Moment;
 
 #[derive(Default)]
 struct Clock {

@@ -1,6 +1,7 @@
 //! The promises, with the router's defaults and the brokers' own limits.
 
 mod blame;
+mod connections;
 mod fan_out;
 mod flow_control;
 mod footprint;
