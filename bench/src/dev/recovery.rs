@@ -79,7 +79,7 @@ impl Outage<'_> {
             let has_begun = |stub: &mut Stub| stub.tracker().verified() > 0;
             rig.run_until("restarting", restarted + RESTART_PATIENCE, has_begun)?;
             ensure!(
-                has_begun(&mut rig.stub()),
+                has_begun(rig.stub()),
                 "the router delivered nothing within {RESTART_PATIENCE:?} of its restart"
             );
             let restart_seconds = restarted.elapsed().as_secs_f64();

@@ -43,7 +43,7 @@ pub(super) fn keep_sessions(
             let (connector, mut retired) = (link.connector.retired_sibling(&key)?, link.clone());
             retired.plan.connector = connector;
             retired.plan.name = format!("{} (retiring {})", link.name, key.identity);
-            (retired.plan.receivers, retired.plan.senders) = Default::default();
+            retired.plan.senders.clear();
             Some(retired)
         });
         plan.links.extend(retired);

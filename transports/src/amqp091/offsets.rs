@@ -5,25 +5,18 @@ use std::time::Duration;
 
 use amq_protocol::types::{AMQPValue, ShortString};
 use shardbridge_core::message::Envelope;
-use shardbridge_core::ports::ledger::{Ledger, LedgerKey};
+use shardbridge_core::ports::ledger::Ledger;
 
 use super::account::OpenAccount;
 use super::acks::Unacknowledged;
 use super::client::Switchboard;
 use super::feed::Feed;
+use super::options::StreamOptions;
 
 pub const OFFSET_HEADER: &str = "x-stream-offset";
 /// A crash repeats what became safe within this time.
 pub const STORE_INTERVAL: Duration = Duration::from_millis(500);
 const LAST_STORE_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// What the config says of a receiver's streams.
-pub struct StreamOptions {
-    pub key: LedgerKey,
-    /// Whether its session moves between replicas.
-    pub is_exclusive: bool,
-    pub starts_at_first: bool,
-}
 
 /// The offsets of the next message to deliver, and of the first that is not safe.
 #[derive(Clone, Copy, Default)]

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 /// Filters, each known by a position. A search ends when its `test` holds, and says if it did.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct FilterTree {
     by_level: BTreeMap<Box<[u8]>, FilterTree>,
     any_level: Option<Box<FilterTree>>,

@@ -25,7 +25,7 @@ pub struct Wish<'a> {
 }
 
 /// One subscription.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Filter {
     pub text: String,
     pub qos: Qos,
@@ -39,6 +39,8 @@ pub struct Filter {
     pub is_simple: bool,
     /// Whether another filter brings every message that this one does.
     pub is_covered: bool,
+    /// Whether it only claims what the broker has queued already.
+    is_given_up: bool,
 }
 
 impl Filter {
@@ -59,7 +61,7 @@ impl Filter {
 
     /// Without identifiers a second copy cannot be told from the first, so none is asked for.
     pub fn is_needed(&self, has_identifiers: bool) -> bool {
-        has_identifiers || !self.is_covered
+        (has_identifiers || !self.is_covered) && !self.is_given_up
     }
 
     fn pattern(&self) -> &str {
@@ -68,7 +70,7 @@ impl Filter {
 }
 
 /// The subscriptions of a link, highest QoS first.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Filters {
     pub all: Vec<Filter>,
     /// The filters of deleted bridges, each with its receiver. They are not subscribed to, and
@@ -130,6 +132,7 @@ impl Filters {
                 has_rivals: false,
                 is_simple: false,
                 is_covered: is_covered(group[0], None),
+                is_given_up: false,
             };
             filters.tree.insert(filter.pattern(), position);
             filters.by_identifier.push((filter.identifier, position));
@@ -151,6 +154,16 @@ impl Filters {
                 filters.all[position].is_simple,
             ) = (has_rivals, is_simple);
         }
+        filters
+    }
+
+    /// The same filters, of which none is subscribed to.
+    pub fn given_up(&self) -> Self {
+        let mut filters = self.clone();
+        filters
+            .all
+            .iter_mut()
+            .for_each(|filter| filter.is_given_up = true);
         filters
     }
 

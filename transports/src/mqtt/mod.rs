@@ -233,7 +233,7 @@ impl Connector for Blueprint {
             .strip_prefix(&self.options.client_id)?
             .strip_prefix("-r")?;
         let retired = Self {
-            filters: Arc::default(),
+            filters: self.filters.given_up().into(),
             ..self.numbered(number.parse().ok()?)
         };
         (retired.holdings()?.key == *key).then(|| Arc::new(retired) as _)

@@ -12,11 +12,18 @@ use shardbridge_core::syntax::{COMPILED_KEY, Section, Setting};
 
 use self::bridged::{BridgedSources, read_target_queues};
 use super::broker::read_name;
-use super::offsets::StreamOptions;
 use super::topology::{Binding, Exchange, ExchangeKind, Queue};
 use super::wire::SHORT_STRING_BYTES_MAX;
 pub use keys::KEYS;
 use values::{read_exchange_kind, read_flag, read_table, read_traits};
+
+/// What the config says of a receiver's streams.
+pub struct StreamOptions {
+    pub key: LedgerKey,
+    /// Whether its session moves between replicas.
+    pub is_exclusive: bool,
+    pub starts_at_first: bool,
+}
 
 pub struct ReceiverOptions {
     /// What `topics` declares. A queue with several bindings is here several times.
