@@ -1,11 +1,13 @@
 //! The private parsers, as the fuzz targets reach them. No part of the API.
 
-use crate::message::json::{self, Buffers, Document, Path};
-use crate::message::{Envelope, Value};
-use crate::ports::AddressStyle;
+use crate::message::json::{self, Body, BodyBuffers, Buffers, Document, Path};
+use crate::message::{Envelope, Limits, Value};
 use crate::ports::pattern::Pattern;
+use crate::ports::{AddressStyle, ReceiverPlan};
 use crate::routing::matching::selector::{Selector, Truth};
+use crate::routing::matching::{Expression, Matcher};
 use crate::routing::template::{Address, Template};
+use crate::syntax::{Report, Section, parse_yaml_as_written};
 
 /// Above the 128 levels that serde_json reads.
 const DEPTH_MAX: usize = 256;
@@ -65,9 +67,9 @@ impl AddressTemplate {
 
     /// The address of a message.
     pub fn render(&self, envelope: &Envelope) -> Result<Address, String> {
-        let (mut buffers, mut address) = (Buffers::default(), Address::new());
-        let mut json = Document::new(&mut buffers, DEPTH_MAX);
-        self.0.render(envelope, &mut json, b'/', &mut address)?;
+        let (mut buffers, mut address) = (BodyBuffers::default(), Address::new());
+        let mut body = Body::new(&mut buffers, &Limits::default());
+        self.0.render(envelope, &mut body, b'/', &mut address)?;
         Ok(address)
     }
 
@@ -102,5 +104,41 @@ impl ThreeValuedSelector {
     /// The parts that a route evaluates one by one.
     pub fn into_conjuncts(self) -> Vec<Self> {
         self.0.into_conjuncts().into_iter().map(Self).collect()
+    }
+}
+
+/// An expression, as a rule and as a mapping run it.
+pub struct Cel(Matcher, Expression);
+
+impl Cel {
+    /// Compiles `text` as a `when`. The error is the first diagnostic.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (report, receiver) = (Report::new("fuzz"), ReceiverPlan::default());
+        let node = parse_yaml_as_written(
+            serde_json::json!({"when": text}).to_string().as_bytes(),
+            &report,
+        );
+        let compiled = node.and_then(|node| {
+            let rule = Section::root(&node, &report);
+            Some(Self(
+                Matcher::read(&rule, &receiver),
+                Expression::read(&rule.get("when")?, &receiver)?,
+            ))
+        });
+        let diagnostic = report.finish().first().map(ToString::to_string);
+        diagnostic.map_or(compiled.ok_or_else(String::new), Err)
+    }
+
+    /// Whether the rule matches, and whether the value is true. Either is `None` if the payload keeps that open.
+    pub fn verdicts(&self, envelope: &Envelope) -> [Option<bool>; 2] {
+        let mut buffers = BodyBuffers::default();
+        buffers.terms.work_left = 1 << 20;
+        let mut body = Body::new(&mut buffers, &Limits::default());
+        let matches = body.aside(|body| self.0.matches(envelope, body).ok());
+        let is_true = self
+            .1
+            .value(envelope, &mut body, false, |value| value == true.into())
+            == Ok(true);
+        [matches, body.take_flaw().is_none().then_some(is_true)]
     }
 }

@@ -5,6 +5,7 @@ mod auto;
 mod backlog;
 mod decisions;
 mod drivers;
+mod expressions;
 mod growth;
 mod idle;
 mod many_routes;
@@ -25,6 +26,8 @@ pub enum Command {
     Idle(idle::Options),
     /// Measures one routing decision in each language, by the count of rules and the payload's size
     Routing(routing::Options),
+    /// Measures `when` against `match`, and reshaping against serde_json
+    Expressions(expressions::Options),
     /// Measures what ten times the message size, header count, rule count, backlog or route count costs
     Growth(growth::Options),
     /// Measures the io_uring driver against the epoll driver, with 1, 20 and 1024 in flight
@@ -44,6 +47,7 @@ impl Command {
             Self::Backlog(options) => backlog::run(options),
             Self::Idle(options) => idle::run(options),
             Self::Routing(options) => routing::run(options),
+            Self::Expressions(options) => expressions::run(options),
             Self::Growth(options) => growth::run(options),
             Self::Drivers(options) => drivers::run(options),
             Self::Scaling(options) => scaling::run(options),

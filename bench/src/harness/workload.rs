@@ -1,5 +1,7 @@
 //! The workloads, as data: how the router is configured, and where each message must then arrive.
 
+use serde_json::{Value, json};
+
 /// What a route can read in a generated message.
 #[derive(Clone, Copy, Debug)]
 pub struct Content {
@@ -67,8 +69,56 @@ pub struct Routing {
     pub route_yaml: &'static str,
     /// How many rules that match nothing come before those of `route_yaml`.
     pub idle_rules: usize,
+    /// Its transform, if it has one.
+    pub reshaping: Option<&'static Reshaping>,
     /// The same decision, made without the router's code.
     pub destination: fn(&Content) -> Destination,
+}
+
+/// A change to the payload.
+#[derive(Debug)]
+pub struct Reshaping {
+    /// The `mappings` of a transform, on one line.
+    pub mappings: &'static str,
+    /// The same change, made to serde_json's tree.
+    pub apply: fn(&mut Value),
+}
+
+/// Makes a new payload of a few fields.
+pub const REBUILD: Reshaping = Reshaping {
+    mappings: r#"[{target: $, expr: "{'seq': payload.seq, 'urgent': payload.priority == 'high', 'zone': payload.metadata.region.upperAscii(), 'count': payload.count2 * 2, 'end': payload.end}"}]"#,
+    apply: |payload| {
+        let (zone, count) = zone_and_count(payload);
+        *payload = json!({"seq": payload["seq"].take(), "urgent": payload["priority"] == "high", "zone": zone, "count": count, "end": payload["end"].take()});
+    },
+};
+
+/// Changes a field, adds one and removes one.
+pub const EDIT: Reshaping = Reshaping {
+    mappings: r#"[{target: $.count2, expr: "payload.count2 * 2"}, {target: $.metadata.zone, expr: "payload.metadata.region.upperAscii()"}, {target: $.note, remove: true}]"#,
+    apply: |payload| {
+        let (zone, count) = zone_and_count(payload);
+        (payload["metadata"]["zone"], payload["count2"]) = (zone.into(), count.into());
+        payload
+            .as_object_mut()
+            .and_then(|fields| fields.shift_remove("note"));
+    },
+};
+
+fn zone_and_count(payload: &Value) -> (Option<String>, Option<u64>) {
+    let zone = payload["metadata"]["region"]
+        .as_str()
+        .map(str::to_ascii_uppercase);
+    (zone, payload["count2"].as_u64().map(|count| count * 2))
+}
+
+impl Reshaping {
+    /// Parses `payload`, changes it, and writes it back.
+    pub fn by_serde_json(&self, payload: &[u8]) -> Vec<u8> {
+        let mut tree = serde_json::from_slice(payload).expect("the generator makes JSON");
+        (self.apply)(&mut tree);
+        serde_json::to_vec(&tree).expect("a tree is JSON")
+    }
 }
 
 /// The least rate that a workload should reach, relative to another in the same run.
@@ -166,11 +216,24 @@ pub const SHARED_OUTBOX: Workload = Workload {
     }),
 };
 
+/// Each payload is rebuilt, and goes to one topic.
+pub const RESHAPED: Routing = Routing {
+    bindings: &[("reshaped", "processed/reshaped")],
+    route_yaml: "processors: [reshape]",
+    reshaping: Some(&REBUILD),
+    destination: |_| Destination {
+        binding: 0,
+        topic: "processed/reshaped".into(),
+    },
+    ..BY_HEADERS
+};
+
 const BY_HEADERS: Routing = Routing {
     bindings: &[("by-headers", "processed/{region}/{event_type}")],
     mode: DeliveryMode::DirectHold,
     route_yaml: "",
     idle_rules: 0,
+    reshaping: None,
     destination: |content| Destination {
         binding: 0,
         topic: format!(
@@ -187,6 +250,7 @@ const BY_PAYLOAD: Routing = Routing {
     ],
     mode: DeliveryMode::DirectHold,
     idle_rules: 0,
+    reshaping: None,
     route_yaml: "\
 resolver:
   type: rules

@@ -6,7 +6,7 @@ use super::catalog::{Catalog, Referent};
 use super::endpoints::Declared;
 use super::links::Links;
 use crate::ports::{Sender, SenderPlan};
-use crate::routing::Binding;
+use crate::routing::{Binding, RateLimit};
 use crate::syntax::{Report, Section, Setting};
 
 pub(super) struct Bindings<'a, 'b> {
@@ -42,17 +42,19 @@ impl<'a, 'b> Bindings<'a, 'b> {
     pub fn compile(&self, links: &Links) -> Vec<Arc<Binding>> {
         let unknown = unknown_sender();
         let senders = &self.declared.senders.entries;
+        let read_limit =
+            |sender: &Section<'_>| RateLimit::read(&sender.get("rate_limit")?).map(Arc::new);
+        let limits = Vec::from_iter(senders.iter().map(|sender| read_limit(&sender.section)));
         let entries = self.catalog.entries.iter();
         entries
             .map(|entry| {
                 let sender = entry
                     .value
                     .and_then(|sender| links.senders_by_id.get(senders[sender].id));
-                Arc::new(Binding::read(
-                    entry.id,
-                    &entry.section,
-                    sender.unwrap_or(&unknown),
-                ))
+                let mut binding =
+                    Binding::read(entry.id, &entry.section, sender.unwrap_or(&unknown));
+                binding.rate_limit = entry.value.and_then(|sender| limits[sender].clone());
+                Arc::new(binding)
             })
             .collect()
     }

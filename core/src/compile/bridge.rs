@@ -105,6 +105,16 @@ const LIMIT_KEYS: &[Key] = &[
         "The number of routes that may add to a message's loop marker; 16 by default.",
     ),
     Key::new(
+        "max_split_messages",
+        Shape::Integer,
+        "The number of messages that one is split into; 65536 by default.",
+    ),
+    Key::new(
+        "max_expression_work",
+        Shape::Size,
+        "The bytes that the expressions of one message may read and make, with 16 for each operation; 32MiB by default.",
+    ),
+    Key::new(
         "max_compiled_bytes",
         Shape::Size,
         "The memory of the config's regular expressions, selectors, fields and addresses; 256MiB by default.",
@@ -195,6 +205,18 @@ fn read_limits(section: &Section<'_>) -> Limits {
     update(&mut limits.max_hops, section, "max_hops", |count| {
         count.integer(1..=Limits::HOPS_MAX)
     });
+    update(
+        &mut limits.max_split_messages,
+        section,
+        "max_split_messages",
+        |count| count.integer(1..=1 << 20),
+    );
+    update(
+        &mut limits.max_expression_work,
+        section,
+        "max_expression_work",
+        |size| Some(size.size(1 << 10..=1 << 32)? as usize),
+    );
     let budget = (section.get("max_compiled_bytes")).and_then(|size| size.size(1 << 10..=1 << 40));
     (section.report.budget).set(budget.map_or(Budget::DEFAULT, Budget::new));
     limits

@@ -67,7 +67,17 @@ const TOPIC_KEYS: &[Key] = &[
     OPTIONS,
 ];
 
-pub(super) const SENDER_KEYS: &[Key] = &[ID, SESSION_ID, TRANSPORT, OPTIONS];
+pub(super) const SENDER_KEYS: &[Key] = &[
+    ID,
+    SESSION_ID,
+    TRANSPORT,
+    Key::new(
+        "rate_limit",
+        Shape::Text,
+        "The most messages that it sends in a time, such as `100/s`. No limit by default.",
+    ),
+    OPTIONS,
+];
 
 /// The endpoints of a config. One whose home is `None` has an error.
 pub(super) struct Declared<'a> {

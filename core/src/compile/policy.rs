@@ -53,6 +53,18 @@ pub(super) fn read(section: &Section<'_>) -> Policy {
     update(&mut policy.on_unmatched, section, "on_unmatched", disposal);
     update(&mut policy.on_filtered, section, "on_filtered", disposal);
     update(
+        &mut policy.on_unreadable,
+        section,
+        "on_unreadable",
+        |setting| {
+            setting.choice(&[
+                ("dlq", Some(Disposal::DeadLetter)),
+                ("drop", Some(Disposal::Drop)),
+                ("continue", None),
+            ])
+        },
+    );
+    update(
         &mut policy.allow_unfenced,
         section,
         "allow_unfenced",

@@ -11,8 +11,8 @@ use crate::routing::extension::Extensions;
 use crate::routing::processor::{Chain, Processor};
 use crate::syntax::{Section, Setting};
 
-/// An entry, compiled by whether all the headers that it sees are text. Routes share the results.
-type Compiled = RefCell<HashMap<bool, Option<Arc<Processor>>>>;
+/// An entry, compiled by whether all the headers that it sees are text, and by what parts levels. Routes share the results.
+type Compiled = RefCell<HashMap<(bool, Option<u8>), Option<Arc<Processor>>>>;
 
 pub(super) struct Processors<'a> {
     catalog: Catalog<'a, Compiled>,
@@ -66,7 +66,7 @@ impl<'a> Processors<'a> {
         let entry = &self.catalog.entries[position];
         let read = || Processor::read(entry.id, &entry.section, receiver, self.extensions);
         let mut compiled = entry.value.borrow_mut();
-        let processor = compiled.entry(receiver.text_headers);
+        let processor = compiled.entry((receiver.text_headers, receiver.level_separator));
         processor.or_insert_with(|| read().map(Arc::new)).clone()
     }
 }

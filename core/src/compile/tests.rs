@@ -226,6 +226,7 @@ stores:
         on_permanent_failure: Disposal::Drop,
         on_unmatched: Disposal::Drop,
         on_filtered: Disposal::DeadLetter,
+        on_unreadable: Some(Disposal::DeadLetter),
         allow_unfenced: true,
     };
     assert_eq!(plan.routes[0].policy, policy);

@@ -11,6 +11,10 @@ pub struct Limits {
     pub max_json_depth: usize,
     /// The number of places in the loop marker. At most [`HOPS_MAX`](Self::HOPS_MAX).
     pub max_hops: usize,
+    /// The number of messages that one is split into.
+    pub max_split_messages: usize,
+    /// What its expressions may do together, counted in bytes read or made, and 16 for each operation.
+    pub max_expression_work: usize,
 }
 
 impl Limits {
@@ -25,6 +29,8 @@ impl Default for Limits {
             max_headers: 1024,
             max_json_depth: 512,
             max_hops: 16,
+            max_split_messages: 1 << 16,
+            max_expression_work: 32 << 20,
         }
     }
 }

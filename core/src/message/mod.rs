@@ -1,5 +1,6 @@
 //! A message, its limits, its JSON, and the reasons for which it may not be delivered.
 
+pub mod encoding;
 pub mod envelope;
 pub(crate) mod json;
 mod reason;

@@ -27,11 +27,15 @@ pub enum ReasonCode {
     Rejected,
     /// The message has passed too many routes.
     HopLimit,
+    /// A decision needed a value from a payload that is broken or binary.
+    Unreadable,
+    /// The payload does not fit a schema.
+    Invalid,
 }
 
 impl ReasonCode {
     /// Every code, in the order of its discriminant.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Filtered,
         Self::Unmatched,
         Self::Expired,
@@ -42,6 +46,8 @@ impl ReasonCode {
         Self::Refused,
         Self::Rejected,
         Self::HopLimit,
+        Self::Unreadable,
+        Self::Invalid,
     ];
 
     /// The code as users see it.
@@ -57,6 +63,8 @@ impl ReasonCode {
             Self::Refused => "refused",
             Self::Rejected => "rejected",
             Self::HopLimit => "hop_limit",
+            Self::Unreadable => "unreadable",
+            Self::Invalid => "invalid",
         }
     }
 

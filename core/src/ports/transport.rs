@@ -113,6 +113,8 @@ pub struct ReceiverPlan {
     pub keyed_by_source: bool,
     /// Whether its headers are always text.
     pub text_headers: bool,
+    /// Whether its messages come in HTTP requests, whose header names have no letter case and which have no source of their own.
+    pub is_http: bool,
     /// What parts the levels of its source addresses, where that is not `/`.
     pub level_separator: Option<u8>,
     /// Whether replicas that run it each get a copy of a message, and do not compete for it.

@@ -1,5 +1,6 @@
 //! What a route does to a message before it looks at the content.
 
+use crate::message::json::Flaw;
 use crate::message::{Envelope, Limits, Reason, ReasonCode};
 
 const RESERVED_PREFIX: &[u8] = b"x-bridge.";
@@ -41,7 +42,62 @@ pub(super) fn admit(
     limits.check(envelope).map(|()| has_reserved)
 }
 
+/// Makes an HTTP request's headers what rules expect. As in GoBridge, the header `source` stands in for a source.
+#[inline(never)]
+pub(super) fn admit_request(envelope: &mut Envelope) {
+    envelope.ignore_header_case();
+    let source = envelope
+        .header("source")
+        .filter(|_| envelope.source().is_empty());
+    if let Some(source) = source.and_then(|source| Some(source.as_str()?.to_owned())) {
+        envelope.set_source(&source);
+    }
+}
+
 impl Limits {
+    /// Why a message is not routed that has `flaw`.
+    #[cold]
+    pub(crate) fn reason_for(&self, flaw: Flaw) -> Reason {
+        let cause = match flaw {
+            Flaw::TooDeep => {
+                return over_limit(
+                    "the payload nests too deeply",
+                    "max_json_depth",
+                    self.max_json_depth,
+                );
+            }
+            Flaw::TooLarge => {
+                return over_limit(
+                    "the payload decodes to too many bytes or fields",
+                    "max_message_bytes",
+                    self.max_message_bytes,
+                );
+            }
+            Flaw::TooMuchWork => {
+                return over_limit(
+                    "its expressions take too much work",
+                    "max_expression_work",
+                    self.max_expression_work,
+                );
+            }
+            Flaw::NotJson => {
+                "the payload, or the value that is needed from it, is broken JSON".into()
+            }
+            Flaw::Binary => {
+                "the payload is binary, and not JSON; if it is compressed, add a `decode` processor"
+                    .into()
+            }
+            Flaw::Undecodable(encoding) => format!(
+                "the payload is not the {} that the message declares",
+                encoding.name()
+            ),
+        };
+        Reason::new(
+            ReasonCode::Unreadable,
+            cause + "; with `policy.on_unreadable: continue` its paths count as missing",
+        )
+    }
+
     /// Refuses a message that is too large or has too many headers.
     #[inline(always)]
     pub fn check(&self, envelope: &Envelope) -> Result<(), Reason> {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Address;
+use super::rate_limit::RateLimit;
 use super::template::Template;
-use crate::message::json::Document;
+use crate::message::json::Body;
 use crate::message::{Envelope, Reason, ReasonCode, excerpt};
 use crate::ports::{Sender, SenderPlan};
 use crate::syntax::{Key, Section, Shape};
@@ -15,6 +16,8 @@ pub struct Binding {
     pub id: String,
     /// The id of its sender.
     pub sender_id: String,
+    /// That of its sender.
+    pub rate_limit: Option<Arc<RateLimit>>,
     sender: Arc<dyn Sender>,
     address: Template,
 }
@@ -41,6 +44,7 @@ impl Binding {
         Self {
             id: id.into(),
             sender_id: sender.id.clone(),
+            rate_limit: None,
             sender: sender.sender.clone(),
             address: read_address(entry, &*sender.sender).unwrap_or_else(Template::empty),
         }
@@ -52,6 +56,7 @@ impl Binding {
         Ok(Self {
             id,
             sender_id: sender.id.clone(),
+            rate_limit: None,
             sender: sender.sender.clone(),
             address: Template::fixed(address, sender.sender.address_style())?,
         })
@@ -81,7 +86,7 @@ impl Binding {
     pub(super) fn render(
         &self,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         level_separator: u8,
         out: &mut Address,
     ) -> Result<(), Reason> {
@@ -92,7 +97,7 @@ impl Binding {
             )
         };
         self.address
-            .render(envelope, json, level_separator, out)
+            .render(envelope, body, level_separator, out)
             .map_err(fail)?;
         if self.has_fixed_address() {
             return Ok(());

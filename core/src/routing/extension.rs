@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::message::json::{Document, Path};
+use crate::message::json::{Body, Path};
 use crate::message::{Envelope, Value};
 use crate::ports::{Transport, cluster};
 
@@ -50,9 +50,9 @@ impl<F: Fn(&mut Inspection<'_, '_>, &str) -> bool + Send + Sync> MatchFunction f
 }
 
 /// A message that is being routed.
-pub struct Inspection<'a, 'json> {
+pub struct Inspection<'a, 'payload> {
     pub(crate) envelope: &'a Envelope,
-    pub(crate) json: &'a mut Document<'json>,
+    pub(crate) body: &'a mut Body<'payload>,
 }
 
 impl<'a> Inspection<'a, '_> {
@@ -63,7 +63,7 @@ impl<'a> Inspection<'a, '_> {
 
     /// A value of the JSON payload, which is parsed once for all rules and functions.
     pub fn json(&mut self, path: &JsonPath) -> Option<Value<'_>> {
-        self.json.get(self.envelope.payload(), &path.0)
+        self.body.get(self.envelope, &path.0)
     }
 }
 

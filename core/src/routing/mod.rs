@@ -6,6 +6,8 @@
 pub(crate) mod admission;
 mod binding;
 mod context;
+mod decision;
+mod dry_run;
 pub mod extension;
 mod fixed_addresses;
 pub(crate) mod loops;
@@ -13,6 +15,7 @@ pub(crate) mod matching;
 mod message_selector;
 mod policy;
 pub(crate) mod processor;
+mod rate_limit;
 mod read;
 mod resolver;
 mod route;
@@ -21,14 +24,19 @@ pub(crate) mod template;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod way;
 
-pub use self::processor::Chain;
+pub use self::processor::{Chain, Claim};
 pub use self::template::Address;
 pub use binding::Binding;
 pub use binding::Dispatch;
 pub use context::RouteContext;
+pub use decision::{Piece, Verdict, Workspace};
+pub use dry_run::DryRun;
 pub use message_selector::MessageSelector;
 pub use policy::{DeliveryMode, Disposal, Ordering, POLICY_KEYS, Policy};
+pub use rate_limit::RateLimit;
 pub(crate) use resolver::SourceBridges;
-pub use route::{Route, Verdict, Workspace};
+pub use route::Route;
 pub use trace::{Check, Step, Trace};
+pub use way::Redo;

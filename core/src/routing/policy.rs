@@ -85,6 +85,11 @@ pub const POLICY_KEYS: &[Key] = &[
         "For a message that a filter drops; `drop` by default.",
     ),
     Key::new(
+        "on_unreadable",
+        Shape::Choice(&["dlq", "drop", "continue"]),
+        "For a broken or binary payload from which a path is needed; `dlq` by default. With `continue` the path counts as missing.",
+    ),
+    Key::new(
         "allow_unfenced",
         Shape::Flag,
         "Accepts an MQTT subscription that is neither shared nor exclusive, which each replica would get a copy of.",
@@ -176,6 +181,8 @@ pub struct Policy {
     pub on_unmatched: Disposal,
     /// For a message that a filter drops.
     pub on_filtered: Disposal,
+    /// For a broken or binary payload from which a path is needed. `None` if the path counts as missing.
+    pub on_unreadable: Option<Disposal>,
     /// Whether the user vouches that only one replica consumes the subscription.
     pub allow_unfenced: bool,
 }
@@ -193,6 +200,7 @@ impl Default for Policy {
             on_permanent_failure: Disposal::DeadLetter,
             on_unmatched: Disposal::DeadLetter,
             on_filtered: Disposal::Drop,
+            on_unreadable: Some(Disposal::DeadLetter),
             allow_unfenced: false,
         }
     }
@@ -206,6 +214,7 @@ impl Policy {
             ReasonCode::Filtered => self.on_filtered,
             ReasonCode::Unmatched => self.on_unmatched,
             ReasonCode::Expired => self.on_expired,
+            ReasonCode::Unreadable => self.on_unreadable.unwrap_or(Disposal::DeadLetter),
             _ => self.on_permanent_failure,
         }
     }

@@ -45,7 +45,7 @@ impl Route {
         Key::new(
             "shard_key",
             Shape::Text,
-            "The field within whose value order is kept, or `none`. It lets several shards share the work. By default the source's whole order is kept.",
+            "The field within whose value order is kept, or `none`. It lets a binding use several connections. By default the source's whole order is kept.",
         ),
         Key::new(
             "ordering",
@@ -114,6 +114,7 @@ impl Route {
             shard_key,
             processors: context.processors,
             trusts_bridge_headers: trusted,
+            is_from_http: context.receiver.is_http,
             level_separator: context.receiver.level_separator.unwrap_or(b'/'),
             limits: context.limits,
             fixed_addresses: FixedAddresses::new(&context.bindings),

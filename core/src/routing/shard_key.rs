@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::admission::is_stripped;
 use super::matching::{Digits, Field, text_of};
-use crate::message::json::Document;
+use crate::message::json::Body;
 use crate::message::{Envelope, Property, Value};
 use crate::ports::ReceiverPlan;
 use crate::syntax::Section;
@@ -65,9 +65,9 @@ impl ShardKey {
 
     /// The hash of a key that lies in the payload.
     #[inline]
-    pub fn of_payload(&self, envelope: &Envelope, json: &mut Document<'_>) -> Option<u64> {
+    pub fn of_payload(&self, envelope: &Envelope, body: &mut Body<'_>) -> Option<u64> {
         match self {
-            Self::Field(Field::Payload(path)) => hash(json.get(envelope.payload(), path)?),
+            Self::Field(Field::Payload(path)) => hash(body.get(envelope, path)?),
             _ => None,
         }
     }

@@ -14,7 +14,7 @@ pub struct Trace {
 /// One thing that a route tried or did.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Step {
-    /// `processor`, `override`, `source`, `rule`, `header_map`, `resolver`, `default`, `address` or `loop`.
+    /// `processor`, `piece`, `override`, `source`, `rule`, `header_map`, `resolver`, `default`, `address` or `loop`.
     pub stage: &'static str,
     /// Which one, such as `rule 2 (to-eu)`.
     pub name: String,

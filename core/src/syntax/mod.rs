@@ -1,5 +1,6 @@
 //! Reading YAML into sections and settings, with every problem reported at once and at its position.
 
+pub(crate) mod as_json;
 pub(crate) mod budget;
 mod keys;
 mod node;
@@ -12,4 +13,4 @@ pub use node::{Content, Node, Position, Scalar};
 pub use report::{Diagnostic, Report, Severity, closest};
 pub use section::Section;
 pub use section::setting::Setting;
-pub use yaml::{FILE_BYTES_MAX, parse_yaml};
+pub use yaml::{FILE_BYTES_MAX, parse_yaml, parse_yaml_as_written};

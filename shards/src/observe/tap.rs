@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use shardbridge_core::message::Envelope;
-use shardbridge_core::routing::{Address, Dispatch, MessageSelector, Route, Verdict};
+use shardbridge_core::routing::{Address, Dispatch, MessageSelector, Piece, Route, Verdict};
 use shardbridge_core::time::{Moment, Now};
 
 /// A shard that has run out of looks or of credit tries again after this.
@@ -150,8 +150,23 @@ impl Probe {
         shard: usize,
         now: Now,
     ) {
+        if let (route, Verdict::Split(pieces), _) = decision {
+            return self.offer_each(pieces, route, shard, now);
+        }
         if self.looks_left == 0 || !self.look(envelope, decision, shard, now) {
             self.tally.0.store(self.tally.0.load(Relaxed) + 1, Relaxed);
+        }
+    }
+
+    #[cold]
+    fn offer_each(&mut self, pieces: &[Piece], route: &Route, shard: usize, now: Now) {
+        for piece in pieces {
+            self.offer(
+                &piece.envelope,
+                (route, &piece.verdict, &piece.dispatches),
+                shard,
+                now,
+            );
         }
     }
 

@@ -331,6 +331,8 @@ impl Ingress {
         let size_bytes = job.message.envelope.size_bytes();
         let placement = match pass.topology.shard_count {
             1 => Placement::Here,
+            // The window must learn of its size before it takes the next.
+            _ if route.may_swell(&job.message.envelope) => Placement::Here,
             _ => self.sharing.place(job.route, size_bytes, self.batch_len),
         };
         if placement == Placement::Here && self.reorder.is_clear(link) {

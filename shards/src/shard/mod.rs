@@ -20,6 +20,7 @@ mod pass;
 mod pauses;
 mod redrive;
 mod reorder;
+mod repeats;
 mod router;
 mod sharing;
 mod survey;

@@ -209,6 +209,7 @@ impl Parts {
         let seats = self.links.iter().flat_map(|slot| slot.outlet().seats());
         self.egress.lanes().check_invariants(seats);
         self.outbox.check_invariants();
+        self.router.check_invariants();
     }
 
     /// The two ways in for a message, and what both lead to.
@@ -281,9 +282,12 @@ impl Parts {
 
     /// Tells the windows, drains and redrives of this shard what has become safe.
     fn take_completions(&mut self, pass: Pass<'_>) {
-        let handoff = self.exits.handoff();
         // The end of a fork or a twin is the end of something else.
-        while let own = &mut handoff.batch_for(pass.orders.shard).completions
+        while let own = &mut self
+            .exits
+            .handoff()
+            .batch_for(pass.orders.shard)
+            .completions
             && !own.is_empty()
         {
             std::mem::swap(own, &mut self.completions);
@@ -301,12 +305,15 @@ impl Parts {
                     Waiter::Redrive { slot } => self.redrives.finish(slot, ending),
                     Waiter::Fork { slot } => {
                         if let Some((origin, ending)) = self.egress.end_fork(slot, ending) {
-                            handoff.complete(origin, ending);
+                            self.router
+                                .repeats()
+                                .end(slot, ending, &mut self.exits, pass);
+                            self.exits.handoff().complete(origin, ending);
                         }
                     }
                     Waiter::Twin { slot } => {
                         if let Some(record) = self.outbox.end_twin(slot) {
-                            handoff.complete(record, ending);
+                            self.exits.handoff().complete(record, ending);
                         }
                     }
                 }

@@ -1,14 +1,14 @@
 //! Redrive: dead letters go straight to their targets again, and whoever asked learns how each ended.
 
 use crossbeam_channel::Sender;
-use shardbridge_core::message::{Property, ReasonCode};
-use shardbridge_core::routing::{Dispatch, Verdict};
+use shardbridge_core::message::{Property, Reason, ReasonCode};
+use shardbridge_core::routing::{Dispatch, Piece, Redo, Route, Verdict, Workspace};
 use slab::Slab;
 
 use super::ingress::Routing;
 use super::mail::control::{Redrive, Redriven};
 use super::pass::Pass;
-use super::work::{Delivery, Ending, Job, Message, Origin, RedriveIndex, Waiter};
+use super::work::{Delivery, Ending, Job, Message, Origin, RedriveIndex, Waiter, serial_of_piece};
 use crate::store::{DeadLetter, FailedIn};
 use crate::topology::RouteIndex;
 use crate::topology::fence::UNFENCED;
@@ -82,90 +82,110 @@ impl Redrives {
         if self.0.len() >= OPEN_MAX {
             return Err("too many earlier redrives still wait for their targets".into());
         }
-        let (route, dispatch) = Self::destination_of(&letter, next, pass)?;
-        let slot = RedriveIndex::from(self.0.insert(open));
+        let (route, binding) = Self::destination_of(&letter, pass)?;
+        let (placed, serial) = (&pass.topology.routes[route], letter.serial);
+        let pieces = Self::decide(
+            letter,
+            &placed.route,
+            binding,
+            next.router.workspace(),
+            pass,
+        )?;
+        let deliveries = pieces.iter().map(|piece| piece.dispatches.len().max(1));
+        let awaited = deliveries.sum();
+        let slot = RedriveIndex::from(self.0.insert(Open { awaited, ..open }));
         let origin = Origin {
             shard: pass.orders.shard as u16,
             waiter: Waiter::Redrive { slot },
         };
-        let DeadLetter {
-            envelope,
-            key,
-            serial,
-            ..
-        } = letter;
-        let mut message = Message {
-            envelope,
-            origin,
-            key,
-            serial,
-            token: UNFENCED,
-            received: pass.now.moment,
-        };
-        next.to.exits.metrics(route).counts.received += 1;
+        let counts = &mut next.to.exits.metrics(route).counts;
+        (counts.received, counts.copies) =
+            (counts.received + 1, counts.copies + awaited as u64 - 1);
+        (next.to.exits).count_looped(
+            route,
+            std::mem::take(&mut next.router.workspace().looped_copies),
+        );
 
-        let placed = &pass.topology.routes[route];
-        let dispatches = match dispatch {
-            Some(dispatch) => vec![dispatch],
-            None => {
-                message.key = placed.route.key(&message.envelope);
-                match placed.route.decide(
-                    &mut message.envelope,
-                    pass.now.unix_ms,
-                    next.router.workspace(),
-                ) {
-                    Verdict::Deliver => {
-                        next.to
-                            .exits
-                            .count_looped(route, next.router.workspace().looped_copies);
-                        std::mem::take(&mut next.router.workspace().dispatches)
-                    }
-                    // Only a filter or a rule may drop it: the policy must not destroy what is being rescued.
-                    Verdict::Filtered(reason)
-                        if matches!(reason.code, ReasonCode::Filtered | ReasonCode::Unmatched) =>
-                    {
-                        next.to.exits.filter(route, origin, reason.code);
-                        return Ok(());
-                    }
-                    Verdict::Filtered(reason) => {
-                        next.to
-                            .exits
-                            .end_unroutable(Job { message, route }, reason, None, pass);
-                        return Ok(());
-                    }
-                    Verdict::DeadLetter { reason, binding } => {
-                        next.to
-                            .exits
-                            .end_unroutable(Job { message, route }, reason, binding, pass);
-                        return Ok(());
-                    }
+        for (number, piece) in pieces.into_iter().enumerate() {
+            let message = Message {
+                envelope: piece.envelope,
+                origin,
+                key: piece.key,
+                serial: serial_of_piece(serial, number as u64),
+                token: UNFENCED,
+                received: pass.now.moment,
+            };
+            for Dispatch { binding, address } in piece.dispatches {
+                let (message, leg) = (message.copy_for(origin), placed.legs[binding as usize]);
+                next.egress.forward(
+                    Delivery {
+                        message,
+                        leg,
+                        address,
+                    },
+                    &mut next.to,
+                    pass,
+                );
+            }
+            let (exits, job) = (&mut *next.to.exits, Job { message, route });
+            match piece.verdict {
+                Verdict::Deliver | Verdict::Split(_) => {}
+                Verdict::Filtered(reason) if is_chosen(&reason) => {
+                    exits.filter(route, origin, reason.code)
+                }
+                Verdict::Filtered(reason) => exits.end_unroutable(job, reason, None, pass),
+                Verdict::DeadLetter { reason, binding } => {
+                    exits.end_unroutable(job, reason, binding, pass)
                 }
             }
-        };
-        message.key = message.key.or(next.router.workspace().late_key.take());
-        self.0[slot.into()].awaited = dispatches.len();
-        next.to.exits.metrics(route).counts.copies += dispatches.len() as u64 - 1;
-        for Dispatch { binding, address } in dispatches {
-            let message = message.copy_for(origin);
-            next.egress.forward(
-                Delivery {
-                    message,
-                    leg: placed.legs[binding as usize],
-                    address,
-                },
-                &mut next.to,
-                pass,
-            );
         }
         Ok(())
     }
 
-    /// The letter's route and, if it was past routing, its binding with today's address.
+    /// What today's route makes of the letter. Nothing counts as a repeat.
+    fn decide(
+        letter: DeadLetter,
+        route: &Route,
+        binding: Option<u32>,
+        workspace: &mut Workspace,
+        pass: Pass<'_>,
+    ) -> Result<Vec<Piece>, String> {
+        let redo = letter
+            .redo()
+            .filter(|redo| *redo == Redo::All || route.changes_messages());
+        let (mut envelope, unix_ms) = (letter.envelope, pass.now.unix_ms);
+        let key = binding.map_or_else(|| route.key(&envelope), |_| letter.key);
+        let verdict = match (binding, redo) {
+            (None, _) => route.decide(&mut envelope, unix_ms, workspace),
+            (Some(binding), Some(redo)) => {
+                route.decide_for(binding, redo, &mut envelope, unix_ms, workspace)
+            }
+            (Some(binding), None) => {
+                let dispatch = route
+                    .dispatch_to(binding, &envelope, workspace)
+                    .map_err(|reason| reason.to_string())?;
+                (
+                    workspace.dispatches,
+                    workspace.late_key,
+                    workspace.looped_copies,
+                ) = (vec![dispatch], None, 0);
+                Verdict::Deliver
+            }
+        };
+        let pieces = workspace.take_piece(envelope, verdict, key).into_leaves();
+        // As a failure in routing, it would next go to the bindings that have it already.
+        let failure = pieces.iter().find_map(|piece| match &piece.verdict {
+            Verdict::Filtered(reason) if is_chosen(reason) => None,
+            verdict => verdict.reason().filter(|_| binding.is_some()),
+        });
+        failure.map(ToString::to_string).map_or(Ok(pieces), Err)
+    }
+
+    /// The letter's route and, if it was past routing, the position of its binding.
     fn destination_of(
         letter: &DeadLetter,
-        next: &mut Routing<'_>,
         pass: Pass<'_>,
-    ) -> Result<(RouteIndex, Option<Dispatch>), String> {
+    ) -> Result<(RouteIndex, Option<u32>), String> {
         let topology = pass.topology;
         let Some(binding_id) = letter
             .binding
@@ -194,10 +214,17 @@ impl Redrives {
             .iter()
             .position(|known| *known == leg)
             .expect("a route lists its legs");
-        let dispatch =
-            placed
-                .route
-                .dispatch_to(position as u32, &letter.envelope, next.router.workspace());
-        Ok((route, Some(dispatch.map_err(|reason| reason.to_string())?)))
+        if letter.redo() == Some(Redo::All) && placed.route.id != letter.route {
+            return Err(format!(
+                "it has not been through the processors of the route {:?}, which no longer uses its binding; name another route to redrive it through",
+                letter.route
+            ));
+        }
+        Ok((route, Some(position as u32)))
     }
+}
+
+/// Only a filter or a rule may drop a letter: the policy must not destroy what is being rescued.
+fn is_chosen(reason: &Reason) -> bool {
+    matches!(reason.code, ReasonCode::Filtered | ReasonCode::Unmatched)
 }

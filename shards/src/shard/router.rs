@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use shardbridge_core::ports::{FENCE_HEADER, Io};
-use shardbridge_core::routing::{DeliveryMode, Verdict, Workspace};
+use shardbridge_core::routing::{DeliveryMode, Piece, Verdict, Workspace};
 use shardbridge_core::time::Moment;
 use typed_index_collections::TiVec;
 
 use super::egress::{Egress, Onward};
 use super::exits::Exits;
 use super::pass::Pass;
-use super::work::{Decided, Job};
+use super::repeats::Repeats;
+use super::work::{Decided, Job, Message, Waiter, serial_of_piece};
 use crate::observe::metrics::Stage;
 use crate::observe::tap::Probe;
 use crate::topology::fence::UNFENCED;
-use crate::topology::{RouteIndex, Topology};
+use crate::topology::{DELIVERY_COST_BYTES, RouteIndex, Topology};
 
 /// After a message of this size the workspace is made anew, once none has come for a while.
 const LARGE_BYTES: usize = 256 << 10;
@@ -75,6 +76,7 @@ pub(super) struct Router {
     workspace_expiry: Moment,
     tally: RoutingTally,
     probes: Vec<(RouteIndex, Probe)>,
+    repeats: Repeats,
 }
 
 impl Router {
@@ -84,6 +86,7 @@ impl Router {
             workspace_expiry: Moment::NEVER,
             tally: RoutingTally::default(),
             probes: Vec::new(),
+            repeats: Repeats::default(),
         }
     }
 
@@ -94,6 +97,14 @@ impl Router {
     /// Lends its workspace for a decision that is not counted as routing.
     pub fn workspace(&mut self) -> &mut Workspace {
         &mut self.workspace
+    }
+
+    pub fn repeats(&mut self) -> &mut Repeats {
+        &mut self.repeats
+    }
+
+    pub fn check_invariants(&self) {
+        self.repeats.check_invariants();
     }
 
     pub fn tap(&mut self, route: RouteIndex, probe: Probe) {
@@ -133,6 +144,7 @@ impl Router {
             job,
             verdict,
             dispatches,
+            claims: std::mem::take(&mut self.workspace.claims),
         }
     }
 
@@ -147,6 +159,7 @@ impl Router {
     ) {
         self.workspace.dispatches.clear();
         self.workspace.dispatches.extend(decided.dispatches);
+        self.workspace.claims = decided.claims;
         self.act(decided.job, decided.verdict, egress, to, pass);
     }
 
@@ -178,7 +191,7 @@ impl Router {
                 pass.now,
             );
         }
-        if matches!(verdict, Verdict::Deliver) {
+        if matches!(verdict, Verdict::Deliver | Verdict::Split(_)) {
             exits.count_looped(job.route, self.workspace.looped_copies);
             if placed.route.has_late_key() {
                 job.message.key = self.workspace.late_key.or(job.message.key);
@@ -196,32 +209,112 @@ impl Router {
         to: &mut Onward<'_>,
         pass: Pass<'_>,
     ) {
-        let placed = &pass.topology.routes[job.route];
-        match verdict {
-            Verdict::Filtered(reason) => {
-                to.exits.filter(job.route, job.message.origin, reason.code)
+        if matches!(verdict, Verdict::Deliver)
+            && self.workspace.claims.is_empty()
+            && job.message.envelope.original().is_none()
+        {
+            self.deliver(job, egress, to, pass);
+        } else {
+            self.act_on_processed(job, verdict, egress, to, pass);
+        }
+    }
+
+    /// Counts what the message has grown by against its source's window, which bounds memory.
+    #[inline(never)]
+    fn act_on_processed(
+        &mut self,
+        job: Job,
+        verdict: Verdict,
+        egress: &mut Egress,
+        to: &mut Onward<'_>,
+        pass: Pass<'_>,
+    ) {
+        let envelope = &job.message.envelope;
+        let growth = match &verdict {
+            Verdict::Split(pieces) => size_of_pieces(pieces),
+            _ => envelope.original().map_or(0, |original| {
+                envelope.size_bytes().saturating_sub(original.size_bytes())
+            }),
+        };
+        if let Waiter::Source { link, slot } = job.message.origin.waiter {
+            to.links[link].inlet_mut().grow(slot, growth);
+        }
+        let mut serial = job.message.serial;
+        self.conclude(job, verdict, &mut serial, egress, to, pass);
+    }
+
+    /// `serial` is the last that a message of the same arrival was given.
+    fn conclude(
+        &mut self,
+        mut job: Job,
+        verdict: Verdict,
+        serial: &mut u64,
+        egress: &mut Egress,
+        to: &mut Onward<'_>,
+        pass: Pass<'_>,
+    ) {
+        let (route, claims) = (job.route, std::mem::take(&mut self.workspace.claims));
+        if !claims.is_empty() {
+            if self
+                .repeats
+                .take(route, &claims, job.message.origin, to.exits, pass)
+            {
+                return;
             }
+            let fork;
+            (fork, job.message.origin) = egress.fork(job.message.origin, 1, pass);
+            self.repeats.begin(fork, route, claims);
+        }
+        match verdict {
+            Verdict::Deliver => self.deliver(job, egress, to, pass),
+            Verdict::Filtered(reason) => to.exits.filter(route, job.message.origin, reason.code),
             Verdict::DeadLetter { reason, binding } => {
                 to.exits.end_unroutable(job, reason, binding, pass)
             }
-            Verdict::Deliver => {
-                let mut message = job.message;
-                // Its own token is the only one that it may carry.
-                if message.token != UNFENCED && placed.route.may_keep_reserved_headers() {
-                    message
-                        .envelope
-                        .retain_headers(|name| !name.eq_ignore_ascii_case(FENCE_HEADER.as_bytes()));
-                }
-                let dispatches = &mut self.workspace.dispatches;
-                let copies = dispatches.len() as u64 - 1;
-                to.exits.metrics(job.route).counts.copies += copies;
-                match placed.route.delivery_mode {
-                    DeliveryMode::SharedOutbox => {
-                        egress.store(message, job.route, dispatches, to, pass)
-                    }
-                    _ => egress.dispatch(message, job.route, dispatches, to, pass),
+            Verdict::Split(pieces) => {
+                let (_, origin) = egress.fork(job.message.origin, pieces.len(), pass);
+                to.exits.metrics(route).counts.copies += pieces.len() as u64 - 1;
+                for piece in pieces {
+                    *serial = serial_of_piece(*serial, 1);
+                    let key = piece.key.or(job.message.key);
+                    let message = Message {
+                        envelope: piece.envelope,
+                        origin,
+                        key,
+                        serial: *serial,
+                        ..job.message
+                    };
+                    (self.workspace.dispatches, self.workspace.claims) =
+                        (piece.dispatches, piece.claims);
+                    self.conclude(
+                        Job { message, route },
+                        piece.verdict,
+                        serial,
+                        egress,
+                        to,
+                        pass,
+                    );
                 }
             }
+        }
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, job: Job, egress: &mut Egress, to: &mut Onward<'_>, pass: Pass<'_>) {
+        let placed = &pass.topology.routes[job.route];
+        let mut message = job.message;
+        // Its own token is the only one that it may carry.
+        if message.token != UNFENCED && placed.route.may_keep_reserved_headers() {
+            message
+                .envelope
+                .retain_headers(|name| !name.eq_ignore_ascii_case(FENCE_HEADER.as_bytes()));
+        }
+        let dispatches = &mut self.workspace.dispatches;
+        let copies = dispatches.len() as u64 - 1;
+        to.exits.metrics(job.route).counts.copies += copies;
+        match placed.route.delivery_mode {
+            DeliveryMode::SharedOutbox => egress.store(message, job.route, dispatches, to, pass),
+            _ => egress.dispatch(message, job.route, dispatches, to, pass),
         }
     }
 
@@ -249,4 +342,12 @@ impl Router {
             metrics.record(Stage::Routing, mean, count);
         }
     }
+}
+
+fn size_of_pieces(pieces: &[Piece]) -> usize {
+    let size_of = |piece: &Piece| match &piece.verdict {
+        Verdict::Split(pieces) => size_of_pieces(pieces),
+        _ => piece.envelope.size_bytes() + DELIVERY_COST_BYTES,
+    };
+    pieces.iter().map(size_of).sum()
 }

@@ -2,7 +2,7 @@
 
 use shardbridge_core::message::Envelope;
 use shardbridge_core::ports::FENCE_HEADER;
-use shardbridge_core::routing::{Address, Dispatch, Verdict};
+use shardbridge_core::routing::{Address, Claim, Dispatch, Verdict};
 use shardbridge_core::time::Moment;
 use smallvec::SmallVec;
 
@@ -109,6 +109,11 @@ impl Message {
     }
 }
 
+/// The serial of a message of a split, counted from 0. Those of arrivals count up by one, so none comes near it.
+pub(crate) fn serial_of_piece(whole: u64, number: u64) -> u64 {
+    whole.wrapping_add(number << 40)
+}
+
 /// A message on its way to be routed.
 pub(crate) struct Job {
     pub message: Message,
@@ -127,6 +132,7 @@ pub(crate) struct Decided {
     pub job: Job,
     pub verdict: Verdict,
     pub dispatches: SmallVec<[Dispatch; 1]>,
+    pub claims: Vec<Claim>,
 }
 
 /// A routed message on its way to an outbox.

@@ -26,6 +26,7 @@ pub use dead_letters::{DeadLetter, DeadLetters, Entry, FailedIn, Filter, Invalid
 pub use disk::{Disk, MemoryDisk, Reserve};
 pub use entry_id::EntryId;
 pub use error::StoreError;
+pub(crate) use record::original_of;
 
 /// The version of everything that this module writes: tables, frames and records.
 const FORMAT_VERSION: u8 = 1;

@@ -27,6 +27,33 @@ const TEXT: u8 = 6;
 const BYTES: u8 = 7;
 const JSON: u8 = 8;
 
+/// The annotations that hold the record of a changed message's original: whole, or without a payload that is the same.
+const ORIGINAL: &str = "shardbridge.original";
+const ORIGINAL_HEAD: &str = "shardbridge.original-head";
+
+/// The message as it was received, if processors may have changed it, also after a time in the outbox.
+pub(crate) fn original_of(envelope: &Envelope) -> Option<Envelope> {
+    let stored = |name, payload: &[u8]| match envelope.annotation(name)? {
+        Value::Bytes(record) => decode([record, payload].concat().into()).ok(),
+        _ => None,
+    };
+    (envelope.original().cloned())
+        .or_else(|| stored(ORIGINAL, &[]))
+        .or_else(|| stored(ORIGINAL_HEAD, envelope.payload()))
+}
+
+#[inline(never)]
+fn put_original(original: &Envelope, payload: &[u8], out: &mut Vec<u8>) {
+    let (name, own) = match original.payload() == payload {
+        true => (ORIGINAL_HEAD, &[][..]),
+        false => (ORIGINAL, original.payload()),
+    };
+    let mut record = Vec::with_capacity(own.len() + 256);
+    encode(original, own, &mut record);
+    put_value(out, ANNOTATION, Value::Bytes(&record));
+    put_bytes(out, name.as_bytes());
+}
+
 /// Appends the record of `envelope` with `payload`, which is empty if that is stored apart.
 pub(super) fn encode(envelope: &Envelope, payload: &[u8], out: &mut Vec<u8>) {
     put_bytes(out, envelope.source());
@@ -41,6 +68,9 @@ pub(super) fn encode(envelope: &Envelope, payload: &[u8], out: &mut Vec<u8>) {
     for (name, value) in envelope.annotations() {
         put_value(out, ANNOTATION, value);
         put_bytes(out, name);
+    }
+    if let Some(original) = envelope.original() {
+        put_original(original, envelope.payload(), out);
     }
     out.push(END);
     out.extend_from_slice(payload);

@@ -8,6 +8,7 @@ mod fencing;
 mod index;
 mod placement;
 pub(crate) mod quota;
+mod safe_keys;
 mod sidings;
 mod transition;
 mod vitals;
@@ -17,13 +18,14 @@ use std::task::Waker;
 
 use shardbridge_core::plan::PlannedLink;
 use shardbridge_core::ports::{Room, Sender};
-use shardbridge_core::routing::{Binding, Route};
+use shardbridge_core::routing::{Binding, RateLimit, Route};
 use shardbridge_core::time::Moment;
 use typed_index_collections::TiVec;
 
 use self::fence::{Fence, UNFENCED};
 pub(crate) use self::index::{BindingIndex, LegIndex, LinkIndex, RouteIndex, index};
 use self::placement::Names;
+use self::safe_keys::SafeKeys;
 pub use self::transition::LinkChange;
 pub(crate) use self::transition::{Step, Transition};
 pub(crate) use self::vitals::{BindingVitals, Demand, LinkVitals, Takers};
@@ -124,6 +126,7 @@ pub(crate) struct PlacedRoute {
     pub sources: Vec<LinkIndex>,
     /// Theirs.
     pub fence: Option<Arc<Fence>>,
+    pub safe_keys: Arc<SafeKeys>,
 }
 
 /// One binding of one route.
@@ -136,6 +139,7 @@ pub(crate) struct Leg {
     pub binding_index: BindingIndex,
     /// The binding's, kept here to spare each send a cache miss.
     pub sender: Arc<dyn Sender>,
+    pub rate_limit: Option<Arc<RateLimit>>,
     /// Where its deliveries wait, and are stored. On every shard, they go by key.
     pub home: Home,
     pub spill: Spill,

@@ -148,6 +148,7 @@ impl Topology {
                 legs: Arc::default(),
                 unacknowledged_max: 0,
                 sources: vec![link],
+                safe_keys: Arc::default(),
                 fence: None,
             });
         }
@@ -241,6 +242,8 @@ impl Topology {
                 * sources.len().div_ceil(self.shard_count),
             sources,
             fence: None,
+            safe_keys: (self.routes.get(slot))
+                .map_or_else(Arc::default, |old| old.safe_keys.clone()),
         };
         put(&mut self.routes, slot, placed);
         Ok(())
@@ -306,6 +309,7 @@ impl Topology {
             link,
             binding_index,
             sender: binding.sender().clone(),
+            rate_limit: binding.rate_limit.clone(),
             home,
             spill,
             siding: None,

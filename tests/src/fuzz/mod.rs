@@ -3,6 +3,7 @@
 
 pub mod amqp091;
 mod bridges_file;
+mod expression;
 mod mqtt;
 mod path;
 mod segment;
@@ -33,10 +34,11 @@ impl FuzzTarget {
 }
 
 /// Every target.
-pub const TARGETS: [FuzzTarget; 8] = [
+pub const TARGETS: [FuzzTarget; 9] = [
     mqtt::TARGET,
     amqp091::TARGET,
     selector::TARGET,
+    expression::TARGET,
     path::TARGET,
     template::TARGET,
     bridges_file::TARGET,

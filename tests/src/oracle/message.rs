@@ -22,6 +22,8 @@ pub struct Message {
     pub kind: Kind,
     site: &'static str,
     padding_bytes: usize,
+    /// The messages that are published as one in its place, of which it is the last. Empty unless its stream is batched.
+    pub batch: Vec<Self>,
 }
 
 impl Message {
@@ -44,6 +46,7 @@ impl Message {
             kind,
             site: SITES[chance.usize(..SITES.len())],
             padding_bytes: chance.usize(..=padding_bytes_max),
+            batch: Vec::new(),
         }
     }
 
@@ -78,6 +81,33 @@ impl Message {
         let word = format!("{:016x}", Rng::with_seed(!id).u64(..));
         let padding = &word.repeat(self.padding_bytes / word.len() + 1)[..self.padding_bytes];
         format!(r#"{{"id":{id},"key":{key},"level":{level},"padding":"{padding}"}}"#).into_bytes()
+    }
+
+    /// The headers and the payload that its source sends.
+    pub fn as_published(&self) -> (Vec<(String, String)>, Vec<u8>) {
+        if self.batch.is_empty() {
+            return (self.headers(), self.payload());
+        }
+        let elements = self.batch.iter().map(|message| {
+            let (headers, body) = (
+                serde_json::Value::from_iter(message.headers()),
+                message.payload(),
+            );
+            format!(
+                r#"{{"headers":{headers},"body":{}}}"#,
+                String::from_utf8_lossy(&body)
+            )
+        });
+        (
+            Vec::new(),
+            format!("[{}]", Vec::from_iter(elements).join(",")).into_bytes(),
+        )
+    }
+
+    /// The payload of the message in an element of a batch.
+    pub(super) fn unwrap(element: &[u8]) -> Option<&[u8]> {
+        let (_, body) = str::from_utf8(element).ok()?.split_once(r#""body":"#)?;
+        Some(body.strip_suffix('}')?.as_bytes())
     }
 
     /// Its address at `binding` without the edition, unless it can have none.

@@ -267,7 +267,13 @@ impl Oracle {
         reason: &str,
         payload: &[u8],
     ) -> Result<(), Violation> {
-        let message = self.identify(payload)?;
+        let message = self.identify(Message::unwrap(payload).unwrap_or(payload))?;
+        if self.streams[message.stream].is_batched && Message::unwrap(payload).is_none() {
+            return Err(Violation::Altered(
+                message.id,
+                "its dead letter is not as it was received".into(),
+            ));
+        }
         let wrong =
             || Violation::Misrouted(message.id, format!("the dead-letter queue, as {reason}"));
         let binding = self.streams[message.stream]
@@ -296,6 +302,10 @@ impl Oracle {
 
     /// The source has an acknowledgement. Only for runs that see each delivery before that can come.
     pub fn acknowledged(&mut self, message: &Message) {
+        message
+            .batch
+            .iter()
+            .for_each(|element| self.acknowledged(element));
         let stream = &self.streams[message.stream];
         for &binding in stream.bindings_of(message.kind) {
             if !self.streams[message.stream].has_outbox

@@ -19,6 +19,10 @@ pub struct Stream {
     pub is_ordered: bool,
     /// The shard key's field: `header.key` or `$.key`. Without one, the whole stream's order is promised.
     pub shard_key: Option<&'static str>,
+    /// Whether its messages are published in batches, which the route splits and unwraps.
+    pub is_batched: bool,
+    /// Whether the route filters repeats, as redeliveries are.
+    pub dedupes: bool,
     /// How many messages in a thousand must be dead-lettered.
     pub broken_per_mille: u32,
     /// The most padding of its few large payloads.
@@ -35,6 +39,8 @@ impl Default for Stream {
             is_strict: false,
             is_ordered: true,
             shard_key: Some("header.key"),
+            is_batched: false,
+            dedupes: false,
             broken_per_mille: 1,
             large_bytes_max: 4096,
         }
@@ -51,14 +57,40 @@ impl Stream {
             [Binding::Readings, Binding::Alerts].map(|binding| binding.id(index));
         let binding = |id: &str, sender: &str| json!({"id": id, "sender_id": sender, "address": format!("out/{id}/{{site}}/{{key}}/e{edition}")});
         let rule = |id: &str, level: u32| json!({"binding_id": id, "match": [{"field": "$.level", "operator": "gt", "value": level}]});
+        let copy = |name: &str| json!({"source": format!("$.headers.{name}"), "target": format!("header.{name}")});
+        let unwrap =
+            json!([copy("key"), copy("site"), copy("noise"), {"source": "$.body", "target": "$"}]);
+        let processors = [
+            (
+                self.is_batched,
+                json!({"id": "split", "type": "split", "path": "$"}),
+            ),
+            (
+                self.is_batched,
+                json!({"id": "unwrap", "type": "transform", "mappings": unwrap}),
+            ),
+            (
+                self.dedupes,
+                json!({"id": "once", "type": "dedupe", "key": "$.id", "window": "1h"}),
+            ),
+            (
+                true,
+                json!({"id": format!("quiet-{index}"), "type": "filter", "selector": "noise = 'yes'", "action": "drop"}),
+            ),
+        ];
+        let processors = Vec::from_iter(
+            processors
+                .into_iter()
+                .filter_map(|(is_used, processor)| is_used.then_some(processor)),
+        );
         let mut config = json!({
-            "processors": [{"id": format!("quiet-{index}"), "type": "filter", "selector": "noise = 'yes'", "action": "drop"}],
+            "processors": processors,
             "bindings": [binding(&readings, senders[0]), binding(&alerts, senders[1])],
             "routes": [{
                 "id": format!("route-{index}"),
                 "receiver_id": format!("in-{index}"),
                 "bindings": [readings, alerts],
-                "processors": [format!("quiet-{index}")],
+                "processors": Vec::from_iter(processors.iter().map(|processor| &processor["id"])),
                 "dispatch_mode": if self.fans_out { "fan_out" } else { "single" },
                 "ordering": if self.is_strict { "strict" } else { "pipelined" },
                 "resolver": {

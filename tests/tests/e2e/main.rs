@@ -12,6 +12,7 @@ mod http;
 mod loops;
 mod mqtt;
 mod observation;
+mod processors;
 mod rabbitmq;
 mod reload;
 mod rig;

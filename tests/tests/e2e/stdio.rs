@@ -25,7 +25,7 @@ pub fn stdio_to_stdio(address: &str) -> Config {
 }
 
 #[track_caller]
-fn feed(router: &mut Router, input: &str) -> Vec<serde_json::Value> {
+pub fn feed(router: &mut Router, input: &str) -> Vec<serde_json::Value> {
     router.spawn();
     router.process().write_stdin(input);
     let finished = router.process().finish();

@@ -36,8 +36,7 @@ impl Test {
         let (mut failed, mut written) = (0, Ok(()));
         for case in &plan.cases {
             let answer = Answer::of_message(&case.route, case.message.clone());
-            let differences =
-                case.differences(&answer.verdict, &answer.dispatches, &answer.message);
+            let differences = case.differences(&answer.run);
             failed += usize::from(!differences.is_empty());
             // The status must tell of a failed case even if nobody reads the output.
             written = written.and_then(|()| self.write(case, &answer, &differences, &mut out));

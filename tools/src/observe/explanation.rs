@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 use std::time::SystemTime;
 
+use serde_json::json;
 use shardbridge_core::line;
 use shardbridge_core::message::{Envelope, Reason};
-use shardbridge_core::routing::{Dispatch, Disposal, Route, Trace, Verdict, Workspace};
+use shardbridge_core::routing::{Disposal, DryRun, Route, Trace, Verdict};
 
 use crate::base::text::escape;
 use crate::base::unix_ms;
@@ -13,24 +14,14 @@ use crate::base::unix_ms;
 /// The result of a dry run.
 pub(crate) struct Answer<'a> {
     route: &'a Route,
-    pub verdict: Verdict,
-    pub dispatches: Vec<Dispatch>,
-    /// The message as the route left it.
-    pub message: Envelope,
-    trace: Trace,
+    pub run: DryRun,
 }
 
 impl<'a> Answer<'a> {
-    pub fn of_message(route: &'a Route, mut message: Envelope) -> Self {
-        let (mut workspace, mut trace) = (Workspace::default(), Trace::default());
-        let now_ms = unix_ms(SystemTime::now());
-        let verdict = route.explain(&mut message, now_ms, &mut workspace, &mut trace);
+    pub fn of_message(route: &'a Route, message: Envelope) -> Self {
         Self {
             route,
-            verdict,
-            dispatches: workspace.dispatches,
-            message,
-            trace,
+            run: DryRun::of(route, message, unix_ms(SystemTime::now())),
         }
     }
 
@@ -45,26 +36,28 @@ impl<'a> Answer<'a> {
         };
         Self {
             route,
-            verdict,
-            dispatches: Vec::new(),
-            message: Envelope::default(),
-            trace: Trace::default(),
+            run: DryRun {
+                verdict,
+                messages: Vec::new(),
+                trace: Trace::default(),
+            },
         }
     }
 
     /// Writes one line. It is streamed, as it holds the message once for each delivery.
     pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        write!(out, r#"{{"outcome":"{}","#, self.verdict.outcome())?;
-        if let Some(reason) = self.verdict.reason() {
+        write!(out, r#"{{"outcome":"{}","#, self.run.verdict.outcome())?;
+        if let Some(reason) = self.run.verdict.reason() {
             write!(out, r#""reason":{},"#, quoted(&reason.to_string()))?;
         }
         write!(out, r#""deliveries":["#)?;
         let mut message = Vec::new();
-        for (index, (binding, address)) in self.deliveries().enumerate() {
-            match index {
-                0 => line::write(&self.message, None, &mut message),
-                _ => write!(out, ",")?,
+        for (index, (binding, address, envelope)) in self.deliveries().enumerate() {
+            if index > 0 {
+                write!(out, ",")?;
             }
+            message.clear();
+            line::write(envelope, None, &mut message);
             let (binding, address) = (quoted(binding), quoted(&address));
             write!(
                 out,
@@ -73,16 +66,25 @@ impl<'a> Answer<'a> {
             out.write_all(&message)?;
             write!(out, "}}")?;
         }
+        write!(out, "],")?;
+        if matches!(self.run.verdict, Verdict::Split(_)) {
+            let pieces = (self.undelivered_pieces()).map(|(piece, outcome, reason)| json!({"piece": piece, "outcome": outcome, "reason": reason.to_string()}));
+            write!(
+                out,
+                r#""undelivered":{},"#,
+                serde_json::Value::from_iter(pieces)
+            )?;
+        }
         writeln!(
             out,
-            r#"],"trace":{}}}"#,
-            serde_json::to_string(&self.trace.steps)?
+            r#""trace":{}}}"#,
+            serde_json::to_string(&self.run.trace.steps)?
         )
     }
 
     /// Writes each step with its checks, and then the outcome, all indented.
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        for step in &self.trace.steps {
+        for step in &self.run.trace.steps {
             // A rule's name says that it is one.
             let heading = if step.name.starts_with(step.stage) {
                 step.name.clone()
@@ -101,23 +103,47 @@ impl<'a> Answer<'a> {
                 writeln!(out, "    {mark}  {test}  (saw {saw})")?;
             }
         }
-        let outcome = self.verdict.outcome();
-        if let Some(reason) = self.verdict.reason() {
+        let outcome = self.run.verdict.outcome();
+        if let Some(reason) = self
+            .run
+            .verdict
+            .reason()
+            .filter(|_| self.undelivered_pieces().next().is_none())
+        {
             writeln!(out, "  => {outcome}, {}", escape(&reason.to_string()))?;
         }
-        for (binding, address) in self.deliveries() {
+        for (number, outcome, reason) in self.undelivered_pieces() {
+            writeln!(
+                out,
+                "  => piece {number}: {outcome}, {}",
+                escape(&reason.to_string())
+            )?;
+        }
+        for (binding, address, _) in self.deliveries() {
             let address = escape(&quoted(&address));
             writeln!(out, "  => {outcome} to {binding} at {address}")?;
         }
         Ok(())
     }
 
-    /// The id of each selected binding, with its address.
-    fn deliveries(&self) -> impl Iterator<Item = (&str, String)> {
-        self.dispatches.iter().map(|dispatch| {
+    /// The number, the outcome and the reason of each message of a split that goes nowhere.
+    fn undelivered_pieces(&self) -> impl Iterator<Item = (usize, &str, &Reason)> {
+        let pieces = self
+            .run
+            .messages
+            .iter()
+            .filter(|_| matches!(self.run.verdict, Verdict::Split(_)));
+        (1..).zip(pieces).filter_map(|(number, piece)| {
+            Some((number, piece.verdict.outcome(), piece.verdict.reason()?))
+        })
+    }
+
+    /// The id of each selected binding, with its address and its message.
+    fn deliveries(&self) -> impl Iterator<Item = (&str, String, &Envelope)> {
+        self.run.deliveries().map(|(dispatch, envelope)| {
             let binding = &self.route.bindings[dispatch.binding as usize];
             let address = String::from_utf8_lossy(&dispatch.address);
-            (binding.id.as_str(), address.into_owned())
+            (binding.id.as_str(), address.into_owned(), envelope)
         })
     }
 }

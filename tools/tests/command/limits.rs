@@ -311,3 +311,84 @@ fn a_bridges_file_and_a_line_of_the_shell_have_their_limits() {
     file(16 * MIB).expect(0);
     file(200 * MIB).expect(2).said("16 MiB");
 }
+
+#[test]
+fn what_swells_in_a_processor_is_refused_or_held_within_the_memory() {
+    let compressed = |size_bytes: usize| {
+        let mut gzip = std::process::Command::new("sh");
+        let output = gzip
+            .arg("-c")
+            .arg(format!(
+                "head -c {size_bytes} /dev/zero | tr '\\0' ' ' | gzip"
+            ))
+            .output();
+        json!({"properties": {"content_encoding": "gzip"}, "payload_base64": BASE64_STANDARD.encode(output.unwrap().stdout)}).to_string()
+    };
+    let numbers = |count| json!({"payload": vec![0; count]}).to_string();
+    for (processor, line, limit) in [
+        (
+            "type: decode, format: gzip",
+            compressed(300 * MIB),
+            "max_message_bytes",
+        ),
+        (
+            "type: filter, action: drop, when: payload.a > 1",
+            compressed(300 * MIB),
+            "max_message_bytes",
+        ),
+        (
+            "type: split, path: $",
+            numbers(3_000_000),
+            "max_split_messages",
+        ),
+        (
+            "type: transform, mappings: [{target: $.a, expr: 'payload.map(a, payload)'}]",
+            numbers(100_000),
+            "max_expression_work",
+        ),
+    ] {
+        let site = Site::new(&format!(
+            "{}  processors: [p]\nprocessors: [{{id: p, {processor}}}]",
+            config("", &[])
+        ));
+        assert_eq!(
+            site.execute_capped(RUN, &line, DATA_MIB).expect(0).stdout,
+            ""
+        );
+        let letters = site.execute("dlq list -c bridge.yaml").expect(0).stdout;
+        assert!(letters.contains("too_large"), "{processor}: {letters:.400}");
+        let explained = site
+            .execute_capped("explain -c bridge.yaml", &line, DATA_MIB)
+            .expect(0)
+            .stdout;
+        assert!(explained.contains(limit), "{processor}: {explained:.400}");
+    }
+
+    // Each is within the limit, and together they are not.
+    let processors = "{id: p, type: decode, format: gzip}";
+    let yaml = format!(
+        "{}  processors: [p]\nprocessors: [{processors}]",
+        config("memory_budget: 16MiB", &[])
+    );
+    let site = Site::new(
+        &yaml
+            .replace(
+                "{id: out, transport: stdio}",
+                "{id: out, transport: http, options: {mode: webhook, url: 'http://127.0.0.1:1/'}}",
+            )
+            .replace(
+                "  bindings: [b]",
+                "  bindings: [b]\n  policy: {on_expired: drop}",
+            ),
+    );
+    let expiring = compressed(4 * MIB).replace(r#""gzip""#, r#""gzip","expires_at":EXPIRY"#);
+    let expiry = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() + 3000;
+    site.execute_capped(
+        RUN,
+        &format!("{expiring}\n")
+            .replace("EXPIRY", &expiry.to_string())
+            .repeat(100),
+        DATA_MIB,
+    )
+    .expect(0);
+}

@@ -27,7 +27,8 @@ fn test(cases: &[(&str, &str)]) -> Finished {
 
 #[test]
 fn every_example_passes_its_own_tests_and_is_listed() {
-    let index = fs::read_to_string(examples().join("README.md")).unwrap();
+    let read = |page| fs::read_to_string(examples().join(page)).unwrap();
+    let index = read("README.md") + &read("../guide/cookbook.md").replace("../examples/", "");
     let mut count = 0;
     for entry in fs::read_dir(examples()).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();

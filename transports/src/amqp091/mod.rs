@@ -85,6 +85,7 @@ impl Transport for Amqp091 {
             LinkPlan {
                 name: name.clone(),
                 receivers: Vec::from_iter(has_route.then(|| ReceiverPlan {
+                    is_http: false,
                     id: endpoint.id.clone(),
                     keyed_by_source: true,
                     text_headers: false,

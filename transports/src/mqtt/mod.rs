@@ -81,6 +81,7 @@ impl Transport for Mqtt {
         let site = places::site(session, &options);
         let receivers: Vec<_> = (endpoints.receivers.iter())
             .map(|receiver| ReceiverPlan {
+                is_http: false,
                 id: receiver.id.clone(),
                 keyed_by_source: true,
                 text_headers: true,

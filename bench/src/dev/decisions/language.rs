@@ -54,6 +54,35 @@ pub const UNREACHED_PATH: Language = Language {
     ..MATCH_HEADER
 };
 
+/// Three comparisons, as conditions.
+pub const MATCH_THREE: Language = Language {
+    name: "match",
+    rule: "- {binding_id: REGION, match: [{field: header.event_type, operator: eq, value: temperature}, \
+        {field: $.count2, operator: gte, value: 0}, {field: $.metadata.region, operator: in, value: [elsewhere, REGION]}]}",
+    ..MATCH_PATH
+};
+
+/// The same, as an expression.
+pub const WHEN_THREE: Language = Language {
+    name: "when",
+    rule: r#"- {binding_id: REGION, when: "headers.event_type == 'temperature' && payload.count2 >= 0
+            && (payload.metadata.region == 'elsewhere' || payload.metadata.region == 'REGION')"}"#,
+    ..MATCH_PATH
+};
+
+/// A route of one binding, behind a transform with these mappings.
+pub fn transforming(mappings: &str) -> Result<Arc<Route>> {
+    let yaml = format!(
+        "receivers: [{{id: in, transport: unplugged}}]
+senders: [{{id: out, transport: unplugged}}]
+bindings: [{{id: b, sender_id: out, address: {}}}]
+processors: [{{id: p, type: transform, mappings: {mappings}}}]
+routes: [{{id: r, receiver_id: in, processors: [p], bindings: [b]}}]",
+        Region::of_rule(0)
+    );
+    load_route("transform.yaml", &yaml)
+}
+
 /// Every language, in the order of the report.
 pub const LANGUAGES: [&Language; 6] = [
     &MATCH_HEADER,

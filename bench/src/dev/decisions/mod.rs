@@ -21,6 +21,7 @@ use shardbridge_core::routing::{Route, Verdict, Workspace};
 use self::language::Language;
 use self::messages::{Message, Messages};
 use self::simdjson::Simdjson;
+use crate::harness::workload::Reshaping;
 
 /// A trial spends one such part of its time on winning back the caches from the trial before it.
 const WARMUP_PARTS: u32 = 5;
@@ -37,6 +38,8 @@ pub struct Case {
 enum Decider {
     Route(Arc<Route>, Box<Workspace>),
     SerdeJson,
+    /// Reshapes by a route or, without one, by serde_json.
+    Reshaper(&'static Reshaping, Option<(Arc<Route>, Box<Workspace>)>),
 }
 
 impl Case {
@@ -57,6 +60,21 @@ impl Case {
             messages: Messages::new(1, payload_bytes, true),
             verified: 0,
         }
+    }
+
+    /// Changes each payload by a route or, unless `is_by_route`, by way of a `serde_json::Value`.
+    pub fn of_reshaping(
+        reshaping: &'static Reshaping,
+        is_by_route: bool,
+        payload_bytes: usize,
+    ) -> Result<Self> {
+        let route = is_by_route
+            .then(|| language::transforming(reshaping.mappings))
+            .transpose()?;
+        Ok(Self {
+            decider: Decider::Reshaper(reshaping, route.map(|route| (route, Box::default()))),
+            ..Self::of_serde_json(payload_bytes)
+        })
     }
 
     /// As [`trial`](Self::trial), with the same messages decided by `peer`.
@@ -91,6 +109,7 @@ impl Case {
             let start_ns = thread_time_ns();
             self.decider.decide(&mut batch)?;
             spent_ns += thread_time_ns() - start_ns;
+            self.decider.verify(&batch)?;
             count += batch.len() as u64;
         }
         self.verified += count;
@@ -105,7 +124,34 @@ impl Decider {
                 .iter_mut()
                 .try_for_each(|message| decide_by_route(route, workspace, message)),
             Self::SerdeJson => batch.iter().try_for_each(decide_by_serde_json),
+            Self::Reshaper(_, Some((route, workspace))) => (batch.iter_mut())
+                .try_for_each(|message| decide_by_route(route, workspace, message)),
+            Self::Reshaper(reshaping, None) => {
+                batch.iter().for_each(|message| {
+                    drop(std::hint::black_box(
+                        reshaping.by_serde_json(message.envelope.payload()),
+                    ))
+                });
+                Ok(())
+            }
         }
+    }
+
+    /// What is too dear to check within the time: that a route has reshaped as serde_json does.
+    fn verify(&self, batch: &[Message]) -> Result<()> {
+        let Self::Reshaper(reshaping, Some(_)) = self else {
+            return Ok(());
+        };
+        let parse = |json: &[u8]| serde_json::from_slice::<serde_json::Value>(json);
+        for Message { envelope, .. } in batch {
+            let expected =
+                reshaping.by_serde_json(envelope.original().unwrap_or(envelope).payload());
+            ensure!(
+                parse(envelope.payload())? == parse(&expected)?,
+                "a message was reshaped wrongly: {envelope:?}"
+            );
+        }
+        Ok(())
     }
 }
 

@@ -54,6 +54,8 @@ struct Variant {
     headers: Vec<Vec<u8>>,
     properties: Vec<u8>,
     payload: Vec<u8>,
+    /// What must arrive, but for the stamp.
+    routed_payload: Vec<u8>,
     routed_topic: String,
 }
 
@@ -110,7 +112,7 @@ impl Messages {
             part,
             found: excerpt(found),
         };
-        if !payload::matches(received.payload, &variant.payload, stamp) {
+        if !payload::matches(received.payload, &variant.routed_payload, stamp) {
             return Err(altered("payload", received.payload));
         }
         let found = received.properties;
@@ -196,10 +198,18 @@ impl Variant {
             .chain(extra())
             .map(|(name, value)| user_property(name, value))
             .collect();
+        let payload = payload::template(&content, index, plan.payload_bytes);
         Self {
             properties: headers.concat(),
             headers,
-            payload: payload::template(&content, index, plan.payload_bytes),
+            routed_payload: match plan.expectation {
+                Expectation::Routed(Routing {
+                    reshaping: Some(reshaping),
+                    ..
+                }) => reshaping.by_serde_json(&payload),
+                _ => payload.clone(),
+            },
+            payload,
             routed_topic: match plan.expectation {
                 Expectation::Routed(routing) => (routing.destination)(&content).topic,
                 _ => String::new(),

@@ -14,7 +14,7 @@ pub use self::node_red::find as find_node_red;
 use super::generator::{Address, Expectation};
 use super::stub::Ports;
 use super::subject::{RouterOptions, Subject, config};
-use super::workload::{Routing, TWO_JSON_CONDITIONS};
+use super::workload::{RESHAPED, Routing, TWO_JSON_CONDITIONS};
 
 /// Something to measure.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +29,10 @@ pub enum Contender {
     MosquittoBridge,
     /// Node-RED with the router's rules.
     NodeRed,
+    /// The router, making a new payload of each.
+    ReshapingRouter,
+    /// Node-RED, doing the same.
+    ReshapingNodeRed,
 }
 
 /// What the contenders of a run share.
@@ -62,6 +66,15 @@ impl Contender {
             Self::RouterOnAllCores => "shardbridge-default-shards",
             Self::MosquittoBridge => "mosquitto-bridge",
             Self::NodeRed => "node-red",
+            Self::ReshapingRouter => "shardbridge-reshaping",
+            Self::ReshapingNodeRed => "node-red-reshaping",
+        }
+    }
+
+    fn routing(self) -> &'static Routing {
+        match self {
+            Self::ReshapingRouter | Self::ReshapingNodeRed => &RESHAPED,
+            _ => (TWO_JSON_CONDITIONS.routing.as_ref()).expect("a workload of the router"),
         }
     }
 
@@ -70,7 +83,7 @@ impl Contender {
         match self {
             Self::Floor => Expectation::Under("events"),
             Self::MosquittoBridge => Expectation::Under("processed"),
-            _ => Expectation::Routed(rules()),
+            _ => Expectation::Routed(self.routing()),
         }
     }
 
@@ -82,7 +95,7 @@ impl Contender {
         let port = broker.port();
         let config = || {
             config::render(
-                rules(),
+                self.routing(),
                 &[Ports {
                     source: port,
                     sink: port,
@@ -94,7 +107,7 @@ impl Contender {
         let child = |subject| Process::Child(Box::new(subject));
         let process = match self {
             Self::Floor => Process::None,
-            Self::Router => child(Subject::router(router, &config())?),
+            Self::Router | Self::ReshapingRouter => child(Subject::router(router, &config())?),
             Self::RouterOnAllCores => child(Subject::router_on_all_cores(router, &config())?),
             Self::MosquittoBridge => {
                 let bridge = mosquitto()
@@ -102,9 +115,20 @@ impl Contender {
                     .setting(&bridge_connection("out", "processed/", port));
                 Process::Bridge(Box::new(bridge.start()))
             }
-            Self::NodeRed => {
+            Self::NodeRed | Self::ReshapingNodeRed => {
+                let function = if self == Self::NodeRed {
+                    node_red::RULES
+                } else {
+                    node_red::RESHAPING
+                };
                 let program = stage.node_red.expect("it was looked for before the run");
-                child(node_red::start(program, router.scratch()?, port, window)?)
+                child(node_red::start(
+                    program,
+                    function,
+                    router.scratch()?,
+                    port,
+                    window,
+                )?)
             }
         };
         Ok(Running { process, broker })
@@ -171,13 +195,6 @@ fn find_on_path(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&directories)
         .map(|directory| directory.join(name))
         .find(|path| path.is_file())
-}
-
-fn rules() -> &'static Routing {
-    TWO_JSON_CONDITIONS
-        .routing
-        .as_ref()
-        .expect("a workload of the router")
 }
 
 fn bridge_connection(direction: &str, remote_prefix: &str, port: u16) -> String {

@@ -29,11 +29,20 @@ module.exports = {
 "#;
 
 /// The payload goes on as it came, which spares Node-RED writing the JSON again.
-const RULES: &str = r#"
+pub const RULES: &str = r#"
 const body = JSON.parse(msg.payload);
 const region = body.metadata?.region;
 const urgent = body.priority === "high" && (region === "us-west-1" || region === "eu-west-1");
 msg.topic = urgent ? "processed/urgent" : "processed/routine";
+return msg;
+"#;
+
+/// What [`REBUILD`](crate::harness::workload::REBUILD) does.
+pub const RESHAPING: &str = r#"
+const body = JSON.parse(msg.payload);
+const zone = body.metadata.region.toUpperCase();
+msg.payload = JSON.stringify({seq: body.seq, urgent: body.priority === "high", zone, count: body.count2 * 2, end: body.end});
+msg.topic = "processed/reshaped";
 return msg;
 "#;
 
@@ -55,12 +64,18 @@ pub fn find(flag: Option<&Path>) -> Result<PathBuf> {
 }
 
 /// Starts it on the broker at `port`.
-pub fn start(program: &Path, scratch: TempDir, port: u16, window: u16) -> Result<Subject> {
+pub fn start(
+    program: &Path,
+    function: &str,
+    scratch: TempDir,
+    port: u16,
+    window: u16,
+) -> Result<Subject> {
     let directory = scratch.path();
     fs::write(directory.join("settings.js"), SETTINGS)?;
     fs::write(
         directory.join("flows.json"),
-        flows(port, window).to_string(),
+        flows(function, port, window).to_string(),
     )?;
     // npm installs it beside the `node` that it needs, which may not be on PATH.
     let inherited = std::env::var_os("PATH").unwrap_or_default();
@@ -78,7 +93,7 @@ pub fn start(program: &Path, scratch: TempDir, port: u16, window: u16) -> Result
     Subject::of_command(command, scratch)
 }
 
-fn flows(port: u16, window: u16) -> Value {
+fn flows(function: &str, port: u16, window: u16) -> Value {
     let connection = |id: &str| {
         json!({
             "id": id, "type": "mqtt-broker", "broker": "127.0.0.1", "port": port,
@@ -94,7 +109,7 @@ fn flows(port: u16, window: u16) -> Value {
             "id": "in", "z": "flow", "type": "mqtt in", "broker": "source", "topic": TOPIC_FILTER,
             "qos": "1", "datatype": "utf8", "inputs": 0, "wires": [["rules"]],
         },
-        {"id": "rules", "z": "flow", "type": "function", "func": RULES, "outputs": 1, "wires": [["out"]]},
+        {"id": "rules", "z": "flow", "type": "function", "func": function, "outputs": 1, "wires": [["out"]]},
         {"id": "out", "z": "flow", "type": "mqtt out", "broker": "sink", "topic": "", "qos": "1", "retain": "false", "wires": []},
     ])
 }

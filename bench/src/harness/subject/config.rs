@@ -35,6 +35,10 @@ pub fn render(routing: &Routing, ports: &[Ports], window: u16, router: &RouterOp
     } else {
         ""
     };
+    let mappings = routing.reshaping.map(|reshaping| reshaping.mappings);
+    let processors = mappings.map_or(String::new(), |mappings| {
+        format!("{{id: reshape, type: transform, mappings: {mappings}}}")
+    });
     let [
         mut sessions,
         mut receivers,
@@ -80,6 +84,6 @@ pub fn render(routing: &Routing, ports: &[Ports], window: u16, router: &RouterOp
     }
     format!(
         "bridge: {{id: bench, data_dir: {DATA_DIRECTORY}}}\nsessions:\n{sessions}receivers:\n{receivers}senders:\n{senders}\
-         bindings:\n{bindings}routes:\n{routes}"
+         bindings:\n{bindings}processors: [{processors}]\nroutes:\n{routes}"
     )
 }

@@ -60,7 +60,7 @@ pub struct Options {
 enum Peer {
     /// A second Mosquitto, bridged in and out
     MosquittoBridge,
-    /// Node-RED with the router's JSON rules
+    /// Node-RED with the router's JSON rules, and with both reshaping the payload
     NodeRed,
     /// RabbitMQ's Shovel, as the `rabbitmq` command runs it
     Shovel,
@@ -90,7 +90,13 @@ pub fn run(options: &Options) -> Result<()> {
             Contender::RouterOnAllCores,
         ]);
         contenders.extend(wants(Peer::MosquittoBridge).then_some(Contender::MosquittoBridge));
-        contenders.extend(wants(Peer::NodeRed).then_some(Contender::NodeRed));
+        if wants(Peer::NodeRed) {
+            contenders.extend([
+                Contender::NodeRed,
+                Contender::ReshapingRouter,
+                Contender::ReshapingNodeRed,
+            ]);
+        }
     }
     options.router.executable()?;
 

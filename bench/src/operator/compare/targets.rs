@@ -9,11 +9,18 @@ use crate::harness::table;
 use crate::operator::shovel::Bound::{self, AtLeast, AtMost};
 
 /// The window, the contender, its baseline, the figure, and the bound on the ratio of their medians.
-const TARGETS: [(u16, Contender, Contender, Quantity, Bound); 6] = [
+const TARGETS: [(u16, Contender, Contender, Quantity, Bound); 7] = [
     (WIDE, Router, MosquittoBridge, Quantity::Rate, AtLeast(1.0)),
     (WIDE, Router, MosquittoBridge, Quantity::Cpu, AtMost(0.12)),
     (WIDE, Router, NodeRed, Quantity::Cpu, AtMost(0.1)),
     (WIDE, Router, NodeRed, Quantity::Memory, AtMost(0.1)),
+    (
+        WIDE,
+        Contender::ReshapingRouter,
+        Contender::ReshapingNodeRed,
+        Quantity::Cpu,
+        AtMost(0.1),
+    ),
     (1, Router, MosquittoBridge, Quantity::Latency, AtMost(1.25)),
     (
         1,

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::message::{Property, Value};
+use crate::message::{Envelope, Property, Value};
 
 /// Set in the start of a span that lies in the added bytes. Messages are limited to 1 GiB.
 const ADDED: u32 = 1 << 31;
@@ -54,6 +54,11 @@ pub(super) struct Layout {
     pub present: u16,
     /// The values of the boolean properties, which nearly every message has and need no entry.
     pub flags: u16,
+    /// Whether a header is also found under its name in another letter case.
+    pub ignores_case: bool,
+    /// The message as it was received, and what keeping that costs.
+    pub original: Option<Envelope>,
+    pub original_bytes: usize,
 }
 
 pub(super) const fn bit(property: Property) -> u16 {
@@ -73,6 +78,7 @@ impl Layout {
         (self.source_scope, self.user_properties) = (None, None);
         self.entries.clear();
         self.added.clear();
+        (self.ignores_case, self.original, self.original_bytes) = (false, None, 0);
     }
 
     /// Makes a cleared layout a copy of `other`.
@@ -82,6 +88,8 @@ impl Layout {
         (self.present, self.flags) = (other.present, other.flags);
         self.entries.extend_from_slice(&other.entries);
         self.added.extend_from_slice(&other.added);
+        (self.ignores_case, self.original_bytes) = (other.ignores_case, other.original_bytes);
+        self.original.clone_from(&other.original);
     }
 
     #[inline(always)]

@@ -72,7 +72,19 @@ impl Envelope {
     /// The value of a header. Of repeated names the last wins.
     #[inline(always)]
     pub fn header(&self, name: impl AsRef<[u8]>) -> Option<Value<'_>> {
-        self.find(Role::Header, name.as_ref())
+        match self.layout.ignores_case {
+            true => self.header_in_any_case(name),
+            false => self.find(Role::Header, name.as_ref()),
+        }
+    }
+
+    /// As [`header`](Self::header), whatever the letter case of the name.
+    #[inline(never)]
+    pub fn header_in_any_case(&self, name: impl AsRef<[u8]>) -> Option<Value<'_>> {
+        let named = self
+            .headers()
+            .filter(|(own, _)| own.eq_ignore_ascii_case(name.as_ref()));
+        Some(named.last()?.1)
     }
 
     /// Every header, in order.
@@ -168,7 +180,25 @@ impl Envelope {
     /// The bytes that the message holds.
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        self.buffer.len() + self.layout.added.len()
+        self.buffer.len() + self.layout.added.len() + self.layout.original_bytes
+    }
+
+    /// The message as it was received, if processors may have changed it since.
+    #[inline]
+    pub fn original(&self) -> Option<&Self> {
+        self.layout.original.as_ref()
+    }
+
+    pub(crate) fn keep_original(&mut self, original: Self) {
+        let is_shared = std::ptr::eq(&original.buffer[..], &self.buffer[..]);
+        self.layout.original_bytes =
+            original.size_bytes() - if is_shared { self.buffer.len() } else { 0 };
+        self.layout.original = Some(original);
+    }
+
+    /// From now on its headers are found, replaced and removed under their names in any letter case.
+    pub fn ignore_header_case(&mut self) {
+        self.layout.ignores_case = true;
     }
 
     /// Replaces the body.
@@ -179,6 +209,7 @@ impl Envelope {
     /// A copy with another body, which holds nothing of the receive buffer or of replaced values.
     pub(crate) fn with_payload(&self, payload: Vec<u8>) -> Self {
         let mut copy = Self::new(payload);
+        copy.layout.ignores_case = self.layout.ignores_case;
         let mut draft = copy.draft();
         draft.source(self.source());
         self.headers()
@@ -202,8 +233,14 @@ impl Envelope {
 
     /// Sets a header, in place of all that have that name.
     pub fn set_header<'a>(&mut self, name: &str, value: impl Into<Value<'a>>) {
-        self.retain_headers(|existing| existing != name.as_bytes());
+        self.remove_header(name);
         self.push_header(name, value);
+    }
+
+    /// Removes all headers that have this name.
+    pub fn remove_header(&mut self, name: &str) {
+        let (name, ignores_case) = (name.as_bytes(), self.layout.ignores_case);
+        self.retain_headers(|own| own != name && !(ignores_case && own.eq_ignore_ascii_case(name)));
     }
 
     /// Removes the headers whose names `keep` refuses.
@@ -237,6 +274,7 @@ impl Envelope {
     /// Copies the message out of its receive buffer, so that keeping it long pins nothing else.
     pub fn detach(&mut self) {
         self.buffer = Bytes::copy_from_slice(&self.buffer);
+        self.layout.original.iter_mut().for_each(Self::detach);
     }
 
     fn draft(&mut self) -> Draft<'_> {

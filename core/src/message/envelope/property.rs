@@ -1,7 +1,7 @@
 //! The standard fields of a message, which protocols carry apart from its headers.
 
 /// A standard field. The discriminants are stored on disk and never change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 #[non_exhaustive]
 pub enum Property {
@@ -98,6 +98,16 @@ impl Property {
         Self::ALL
             .into_iter()
             .find(|property| property.name().as_bytes() == name)
+    }
+
+    /// As [`from_name`](Self::from_name). The error lists the names.
+    pub(crate) fn named(name: &str) -> Result<Self, String> {
+        Self::from_name(name.as_bytes()).ok_or_else(|| {
+            format!(
+                "there is no such property; they are {}",
+                Self::ALL.map(Self::name).join(", ")
+            )
+        })
     }
 
     /// The type of the property's value.

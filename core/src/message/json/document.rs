@@ -4,11 +4,14 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::decode::Decoder;
 use super::find::{Finder, Miss};
-use super::outline::{BLOCK_BYTES, Flaw, Outline};
+use super::flaw::Flaw;
+use super::outline::{BLOCK_BYTES, Outline};
 use super::path::Path;
-use super::without_bom;
+use super::trimmed;
 use crate::message::Value;
 
 /// The largest payload whose buffers are kept. They can be a dozen times its size.
@@ -29,6 +32,40 @@ impl Buffers {
         if outlined_bytes.max(self.decoder.copy.len()) > KEPT_PAYLOAD_BYTES_MAX {
             self.renew();
         }
+    }
+
+    /// The value that `json` is, if it is one valid value.
+    #[inline]
+    pub fn decode<'a>(&'a mut self, json: &'a [u8]) -> Option<Value<'a>> {
+        self.decoder.decode(json)
+    }
+
+    /// The elements of the array `json`, or the members of the object, as they are written. None is checked.
+    pub fn items<'j>(
+        &mut self,
+        json: &'j [u8],
+        count_max: usize,
+    ) -> Result<SmallVec<[&'j [u8]; 16]>, Flaw> {
+        self.outline.scan(json, &(0..json.len()), usize::MAX)?;
+        let finder = Finder {
+            json,
+            outline: &self.outline,
+        };
+        let mut items = SmallVec::new();
+        let mut end = json.len() - 1;
+        for before in finder.commas_of_root().chain([0]) {
+            if items.len() > count_max {
+                return Err(Flaw::TooLarge);
+            }
+            items.push(json[before + 1..end].trim_ascii());
+            end = before;
+        }
+        // Firmware that writes a comma after each element leaves one at the end.
+        items.retain(|item: &mut &[u8]| !item.is_empty());
+        items.reverse();
+        (items.len() <= count_max)
+            .then_some(items)
+            .ok_or(Flaw::TooLarge)
     }
 
     #[cold]
@@ -93,8 +130,41 @@ impl<'a> Document<'a> {
 
     /// What has kept a lookup from its value, other than that there is none.
     #[inline]
-    pub fn flaw(&self) -> Option<Flaw> {
-        self.flaw
+    pub fn take_flaw(&mut self) -> Option<Flaw> {
+        self.flaw.take()
+    }
+
+    /// Forgets its payload, so that it can be given another.
+    pub(super) fn reset(&mut self) {
+        (self.root, self.latest) = (None, None);
+    }
+
+    /// The value at `path` as it is written, valid or not.
+    #[inline]
+    pub fn unchecked<'p>(&mut self, payload: &'p [u8], path: &Path) -> Option<&'p [u8]> {
+        Some(&payload[self.find(payload, path).ok()?])
+    }
+
+    /// The members on the way to `path` that a later one of the same name hides, each with the comma after it.
+    pub(super) fn hidden(&mut self, payload: &[u8], path: &Path) -> SmallVec<[Range<usize>; 2]> {
+        let root = self.root(payload);
+        let finder = Finder {
+            json: payload,
+            outline: &self.buffers.outline,
+        };
+        finder.hidden(root, path.steps(), &mut self.buffers.decoder)
+    }
+
+    /// Where the member or element starts whose value is at `value`.
+    pub(super) fn item_start(&self, payload: &[u8], value: &Range<usize>) -> usize {
+        let finder = Finder {
+            json: payload,
+            outline: &self.buffers.outline,
+        };
+        match payload[..value.start].trim_ascii_end() {
+            [before @ .., b':'] => finder.string_start(before.len()).unwrap_or(value.start),
+            _ => value.start,
+        }
     }
 
     #[inline(always)]
@@ -129,20 +199,30 @@ impl<'a> Document<'a> {
     }
 
     fn open(&mut self, payload: &[u8]) -> Range<usize> {
-        let start = payload.len() - without_bom(payload).trim_ascii_start().len();
-        // Firmware in C often sends a string's terminator along.
-        let is_content = |byte: &u8| *byte != 0 && !byte.is_ascii_whitespace();
-        let end = payload
-            .iter()
-            .rposition(is_content)
-            .map_or(0, |last| last + 1);
-        let root = start..end.max(start);
+        let root = trimmed(payload);
         let Buffers { outline, decoder } = &mut *self.buffers;
-        self.flaw = match payload.get(start) {
+        self.flaw = match payload.get(root.start) {
             Some(b'[' | b'{') => outline.scan(payload, &root, self.depth_max).err(),
             _ => (decoder.decode(&payload[root.clone()]).is_none()).then_some(Flaw::NotJson),
         };
         let root = if self.flaw.is_some() { 0..0 } else { root };
         self.root.insert(root).clone()
     }
+}
+
+/// The key of a member as it is written, with its quotes, and the value.
+pub(crate) fn split_member(member: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut is_escaped = false;
+    let length = member.strip_prefix(b"\"")?.iter().position(|byte| {
+        let is_end = *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        is_end
+    })?;
+    let (key, rest) = member.split_at(length + 2);
+    Some((
+        key,
+        rest.trim_ascii_start()
+            .strip_prefix(b":")?
+            .trim_ascii_start(),
+    ))
 }

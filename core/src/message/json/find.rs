@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::decode::Decoder;
 use super::outline::{BLOCK_BYTES, Block, Outline};
 use super::path::Step;
@@ -22,6 +24,7 @@ pub(super) enum Miss {
 }
 
 /// Some bytes of a container that are in none of those within it.
+#[derive(Clone)]
 struct Gap {
     range: Range<usize>,
     /// The container that follows it, if it is not the last gap.
@@ -48,7 +51,9 @@ impl<'a> Finder<'a> {
         for (depth, step) in steps.iter().enumerate() {
             let (gap, before) = match (step, container, self.json[range.start]) {
                 (Step::Name(name), Some(object), b'{') => self
-                    .member(object, name.as_bytes(), decoder)
+                    .member(object, name.as_bytes(), decoder, |gap, colon| {
+                        Some((gap.clone(), colon))
+                    })
                     .ok_or_else(|| self.lack(range.clone(), depth))?,
                 (&Step::Index(index), Some(array), b'[') => {
                     self.element(array, index).ok_or(Miss::NoElement)?
@@ -69,9 +74,78 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// The colon of the last member of this name.
+    /// See [`Document::hidden`](super::Document::hidden).
+    pub fn hidden(
+        self,
+        root: Range<usize>,
+        steps: &[Step],
+        decoder: &mut Decoder,
+    ) -> SmallVec<[Range<usize>; 2]> {
+        let (mut hidden, mut value) = (
+            SmallVec::new(),
+            Some((root, self.outline.containers.len().checked_sub(1))),
+        );
+        for step in steps {
+            let Some((range, Some(container))) = value.take() else {
+                break;
+            };
+            match (step, self.json[range.start]) {
+                (Step::Name(name), b'{') => {
+                    let mut is_last = true;
+                    self.member(container, name.as_bytes(), decoder, |gap, colon| {
+                        let found = self.value_after(colon, gap);
+                        if std::mem::take(&mut is_last) {
+                            value = found;
+                        } else if let Some(((range, _), start)) =
+                            found.zip(self.string_start(colon))
+                        {
+                            hidden.push(start..self.token_after(range.end - 1) + 1);
+                        }
+                        None::<()>
+                    });
+                }
+                (&Step::Index(index), b'[') => {
+                    value = (self.element(container, index))
+                        .and_then(|(gap, before)| self.value_after(before, &gap));
+                }
+                _ => {}
+            }
+        }
+        hidden
+    }
+
+    /// The commas between the items of the outermost container, from the last to the first.
+    pub fn commas_of_root(self) -> impl Iterator<Item = usize> {
+        let gaps = self.gaps(self.outline.containers.len() - 1);
+        let blocks =
+            gaps.flat_map(move |gap| self.marks_in(&gap.range, |block| block.commas).rev());
+        blocks.flat_map(|(start, mut commas)| {
+            std::iter::from_fn(move || {
+                let bit = commas.checked_ilog2()?;
+                commas ^= 1 << bit;
+                Some(start + bit as usize)
+            })
+        })
+    }
+
+    /// Where the last string starts that does so before `end`.
     #[inline(always)]
-    fn member(self, object: usize, name: &[u8], decoder: &mut Decoder) -> Option<(Gap, usize)> {
+    pub fn string_start(self, end: usize) -> Option<usize> {
+        let (number, starts) = (blocks_of(&(0..end)).rev())
+            .map(|(number, within)| (number, self.outline.blocks[number].starts & within))
+            .find(|(_, starts)| *starts != 0)?;
+        Some(number * BLOCK_BYTES + starts.ilog2() as usize)
+    }
+
+    /// Shows `take` the colon of each member of this name, from the last on, until it gives something.
+    #[inline(always)]
+    fn member<T>(
+        self,
+        object: usize,
+        name: &[u8],
+        decoder: &mut Decoder,
+        mut take: impl FnMut(&Gap, usize) -> Option<T>,
+    ) -> Option<T> {
         let blocks = &self.outline.blocks[..];
         // Only a string of the name's length can be it, or one with an escape.
         let candidates = |number: usize| {
@@ -89,8 +163,11 @@ impl<'a> Finder<'a> {
                     ends ^= 1 << bit;
                     let end = number * BLOCK_BYTES + bit as usize;
                     let is_escaped = blocks[number].escaped_ends >> bit & 1 != 0;
-                    if let Some(colon) = self.colon_of(name, end, is_escaped, decoder) {
-                        return Some((gap, colon));
+                    if let Some(taken) = self
+                        .colon_of(name, end, is_escaped, decoder)
+                        .and_then(|colon| take(&gap, colon))
+                    {
+                        return Some(taken);
                     }
                 }
             }
@@ -111,10 +188,7 @@ impl<'a> Finder<'a> {
             return None;
         }
         let colon = Some(self.token_after(end)).filter(|&next| self.json[next] == b':')?;
-        let (number, starts) = (blocks_of(&(0..end)).rev())
-            .map(|(number, within)| (number, self.outline.blocks[number].starts & within))
-            .find(|(_, starts)| *starts != 0)?;
-        let start = number * BLOCK_BYTES + starts.ilog2() as usize;
+        let start = self.string_start(end)?;
         let is_named = match is_escaped {
             true => decoder.decode(&self.json[start..=end]) == Some(Value::Text(name)),
             false => end - start == name.len() + 1,

@@ -5,14 +5,9 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
-pub(super) const BLOCK_BYTES: usize = 64;
+use super::flaw::Flaw;
 
-/// Why a payload, or a value in it, cannot be read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flaw {
-    NotJson,
-    TooDeep,
-}
+pub(super) const BLOCK_BYTES: usize = 64;
 
 /// A bit for each of 64 bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

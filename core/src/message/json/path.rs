@@ -29,6 +29,14 @@ pub(crate) enum Step {
 }
 
 impl Path {
+    /// The path that takes these steps from the root.
+    pub fn new(steps: Vec<Step>) -> Self {
+        Self {
+            digest: xxhash_rust::xxh3::xxh3_128(format!("{steps:?}").as_bytes()),
+            steps: steps.into(),
+        }
+    }
+
     /// Parses `text`. An error gives the place, the cause and the fix.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut parser = Parser { rest: text };
@@ -84,10 +92,7 @@ impl<'a> Parser<'a> {
                 return Err(BAD_NAME);
             });
         }
-        Ok(Path {
-            digest: xxhash_rust::xxh3::xxh3_128(format!("{steps:?}").as_bytes()),
-            steps: steps.into(),
-        })
+        Ok(Path::new(steps))
     }
 
     fn dotted(&mut self) -> Result<Step, &'static str> {

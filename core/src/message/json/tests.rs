@@ -19,7 +19,7 @@ fn look_up(buffers: &mut Buffers, payload: &[u8], path: &Path) -> Result<Option<
         Value::Json(text) => serde_json::from_slice(text).unwrap(),
         Value::Bytes(_) => panic!("JSON has no bytes"),
     });
-    let found = document.flaw().map_or(Ok(found), Err)?;
+    let found = document.take_flaw().map_or(Ok(found), Err)?;
     assert_eq!(document.has(payload, path), found.is_some());
     Ok(found)
 }
@@ -161,7 +161,7 @@ fn the_depth_limit_is_exact_and_follows_its_caller() {
         assert!(Document::new(&mut buffers, limit).is_sound(nested(limit).as_bytes()));
         let mut document = Document::new(&mut buffers, limit);
         assert!(!document.is_sound(nested(limit + 1).as_bytes()));
-        assert_eq!(document.flaw(), Some(Flaw::TooDeep));
+        assert_eq!(document.take_flaw(), Some(Flaw::TooDeep));
     }
 }
 

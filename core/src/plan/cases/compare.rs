@@ -3,22 +3,18 @@
 use super::message::shown;
 use super::{Case, Delivery, Difference};
 use crate::message::{Envelope, Reason, ReasonCode, Value};
-use crate::routing::{Dispatch, Verdict};
+use crate::routing::{Dispatch, DryRun, Verdict};
 use crate::syntax::Position;
 
 impl Case {
-    /// How a result departs from the expected one. `routed` is the message as the route left it.
-    pub fn differences(
-        &self,
-        verdict: &Verdict,
-        dispatches: &[Dispatch],
-        routed: &Envelope,
-    ) -> Vec<Difference> {
+    /// How a result departs from the expected one.
+    pub fn differences(&self, run: &DryRun) -> Vec<Difference> {
+        let verdict = &run.verdict;
         let mut differences = Vec::new();
         let mut differ = |position, message| differences.push(Difference { position, message });
         if let Some((position, expected)) = self.unmet_outcome(verdict) {
             // All else would only follow from this.
-            let found = self.describe(verdict, dispatches);
+            let found = self.describe(run);
             differ(
                 position,
                 format!("the outcome is {found}, expected {expected}"),
@@ -35,28 +31,39 @@ impl Case {
             );
         }
         if let Some((list_position, expected)) = &self.expected.deliveries {
+            // A binding's deliveries are compared in order.
+            let mut unexpected = Vec::from_iter(run.deliveries());
             for (position, delivery) in expected {
                 let id = self.binding_id(delivery.binding);
-                let Some(found) = dispatches.iter().find(|it| it.binding == delivery.binding)
+                let Some(next) = unexpected
+                    .iter()
+                    .position(|(it, _)| it.binding == delivery.binding)
                 else {
+                    let more = if run
+                        .deliveries()
+                        .any(|(it, _)| it.binding == delivery.binding)
+                    {
+                        " more"
+                    } else {
+                        ""
+                    };
                     differ(
                         *position,
-                        format!("binding {id:?} gets nothing, expected a delivery"),
+                        format!("binding {id:?} gets nothing{more}, expected a delivery"),
                     );
                     continue;
                 };
+                let (found, routed) = unexpected.remove(next);
                 for (position, message) in delivery.differences(found, routed) {
                     differ(position, format!("binding {id:?}: {message}"));
                 }
             }
-            for found in dispatches {
-                if !expected.iter().any(|(_, it)| it.binding == found.binding) {
-                    let id = self.binding_id(found.binding);
-                    differ(
-                        *list_position,
-                        format!("binding {id:?} gets a delivery, expected none"),
-                    );
-                }
+            for (found, _) in unexpected {
+                let id = self.binding_id(found.binding);
+                differ(
+                    *list_position,
+                    format!("binding {id:?} gets a delivery, expected none"),
+                );
             }
         }
         differences
@@ -73,10 +80,11 @@ impl Case {
         (delivers != verdict.reason().is_none()).then_some((expected.position, implied))
     }
 
-    fn describe(&self, verdict: &Verdict, dispatches: &[Dispatch]) -> String {
+    fn describe(&self, run: &DryRun) -> String {
+        let verdict = &run.verdict;
         let detail = verdict.reason().map_or_else(
             || {
-                let ids = dispatches.iter().map(|it| self.binding_id(it.binding));
+                let ids = run.deliveries().map(|(it, _)| self.binding_id(it.binding));
                 format!("to {}", ids.collect::<Vec<_>>().join(", "))
             },
             Reason::to_string,

@@ -14,7 +14,7 @@ const OUTCOMES: [&str; 3] = ["deliver", "filtered", "dead_letter"];
 const EXPECT_KEYS: &[Key] = &[
     Key::new("outcome", Shape::Choice(&OUTCOMES), "What becomes of the message."),
     Key::new("reason", Shape::Text, "Why it is not delivered: a reason code, or some of the reason's text."),
-    Key::new("deliveries", Shape::List(&Shape::TextOr(DELIVERY_KEYS)), "Every delivery, in any order. A binding's id alone will do."),
+    Key::new("deliveries", Shape::List(&Shape::TextOr(DELIVERY_KEYS)), "Every delivery, those of one binding in order. A binding's id alone will do."),
 ];
 
 #[rustfmt::skip]
@@ -130,7 +130,7 @@ fn read_expected(expect: &Section<'_>, route: Option<&Route>) -> Expected {
     let mut seen = HashSet::new();
     let read = |item: &Setting<'_>| {
         let delivery = read_delivery(item, route?)?;
-        if !seen.insert(delivery.binding) {
+        if !seen.insert(delivery.binding) && !route?.splits() {
             item.error("this binding is listed twice, but gets one copy at most; remove one");
         }
         Some((item.node.position, delivery))

@@ -30,11 +30,9 @@ impl Catalog {
         let rules = rules
             .iter()
             .map(|rule| {
-                rule.clauses
-                    .iter()
-                    .flat_map(Clause::split)
-                    .map(&mut id_of)
-                    .collect()
+                let mut parts = Vec::from_iter(rule.clauses.iter().flat_map(Clause::split));
+                parts.sort_by_key(|part| part.reads_payload());
+                parts.into_iter().map(&mut id_of).collect()
             })
             .collect();
         Self { clauses, rules }

@@ -1,6 +1,6 @@
 //! The parts of a message that config can name.
 
-use crate::message::json::{Document, Path};
+use crate::message::json::{Body, Path};
 use crate::message::{Envelope, Property, Value};
 use crate::syntax::Setting;
 
@@ -15,6 +15,7 @@ pub(crate) enum Field {
     /// serve, so that a publisher cannot pose as another topic.
     MqttTopic,
     Header(Box<str>),
+    Property(Property),
     Payload(Path),
 }
 
@@ -29,6 +30,12 @@ impl Field {
                 Err("the name is empty; write `source`, `header.NAME` or `$.path`".into())
             }
             (_, Some(name)) => Ok(Self::Header(name.into())),
+            _ if let Some(name) = text.strip_prefix("properties.") => {
+                Property::named(name).map(Self::Property)
+            }
+            _ if let Some(fix) = fix_for_expression(text) => Err(format!(
+                "{fix}; put `header.` first if a header is named so"
+            )),
             _ if text.starts_with('$') => Path::parse(text).map(Self::Payload),
             _ if text.trim() != text => Err("the name starts or ends with a space; remove it, or \
                 put `header.` first if the header is named so"
@@ -46,13 +53,9 @@ impl Field {
 
     /// The field's value, unless it is missing.
     #[inline(always)]
-    pub fn value<'a>(
-        &self,
-        envelope: &'a Envelope,
-        json: &'a mut Document<'_>,
-    ) -> Option<Value<'a>> {
+    pub fn value<'a>(&self, envelope: &'a Envelope, body: &'a mut Body<'_>) -> Option<Value<'a>> {
         match self {
-            Self::Payload(path) => json.get(envelope.payload(), path),
+            Self::Payload(path) => body.get(envelope, path),
             _ => self.value_outside_payload(envelope),
         }
     }
@@ -68,6 +71,7 @@ impl Field {
         match self {
             Self::Header(name) => envelope.header(name.as_bytes()),
             Self::Subject => envelope.property(Property::Subject),
+            Self::Property(property) => envelope.property(*property),
             Self::Source => source(),
             Self::MqttTopic => source().or_else(|| envelope.header(MQTT_TOPIC)),
             Self::Payload(_) => None,
@@ -75,10 +79,33 @@ impl Field {
     }
 
     /// Whether the message has the field, be it null.
-    pub fn exists(&self, envelope: &Envelope, json: &mut Document<'_>) -> bool {
+    pub fn exists(&self, envelope: &Envelope, body: &mut Body<'_>) -> bool {
         match self {
-            Self::Payload(path) => json.has(envelope.payload(), path),
+            Self::Payload(path) => body.has(envelope, path),
             _ => self.value_outside_payload(envelope).is_some(),
         }
     }
+}
+
+/// The right spelling of a bare name that looks like an expression, and so is hardly a header's.
+fn fix_for_expression(name: &str) -> Option<String> {
+    let in_expression = |text: &str| format!("in `when` or `expr`, write `{text}`");
+    Some(match name.split_once(['.', '[', '(']) {
+        _ if name.starts_with('$') => return None,
+        _ if matches!(name, "now" | "now()") => in_expression("now"),
+        _ if name == "payload" => "write `$` for the whole payload".into(),
+        _ if name.starts_with('{') && name.ends_with('}') => "a field has no braces".into(),
+        _ if name.starts_with(['“', '‘']) => "remove the curly quotes".into(),
+        _ if name.contains('(') && name.ends_with(')') => {
+            "a function can be called only in `when` or `expr`".into()
+        }
+        Some(("source" | "levels", level)) if name.contains('[') => {
+            in_expression(&format!("levels[{}", level.escape_debug()))
+        }
+        Some(("payload", _)) => format!("write `${}`", name["payload".len()..].escape_debug()),
+        Some(("headers", header)) if !name.contains('[') => {
+            format!("write `header.{}`", header.escape_debug())
+        }
+        _ => return None,
+    })
 }

@@ -6,6 +6,7 @@ use foldhash::HashSet;
 
 use super::number::Number;
 use super::probe::{Form, LookupKey};
+use super::slips::{Purpose, refuse_slip};
 use super::{Digits, text_of};
 use crate::message::Value;
 use crate::syntax::Setting;
@@ -21,6 +22,7 @@ pub(super) enum Literal {
 impl Literal {
     /// Reads a value of `eq`, `ne` or `in`. `field_is_text` if the field can be nothing else.
     pub fn read_for_equality(setting: &Setting<'_>, field_is_text: bool) -> Option<Self> {
+        refuse_slip(setting, Purpose::Comparing)?;
         let literal = Self::read(setting)?;
         let (written, shown) = (setting.text()?, setting.shown());
         match literal {
@@ -41,22 +43,20 @@ impl Literal {
 
     /// Reads a value of `gt`, `lt`, `gte` or `lte`.
     pub fn read_for_order(setting: &Setting<'_>) -> Option<Self> {
-        let literal = Self::read(setting)?;
-        let shown = setting.shown();
-        match &literal {
+        refuse_slip(setting, Purpose::Ordering)?;
+        match Self::read(setting)? {
             Self::Null | Self::Bool(_) => {
                 setting.error(format!(
-                    "{shown} has no order; give a number, or text in quotes"
+                    "{} has no order; give a number, or text in quotes",
+                    setting.shown()
                 ));
-                return None;
+                None
             }
-            Self::Text(text) if Number::parse(text).is_some() => setting.warn(format!(
-                "{shown} is read as text, in whose order \"10\" comes before \"5\"; to compare \
-                 numbers write it as JSON does, without quotes, `+` or leading zeros"
-            )),
-            _ => {}
+            Self::Text(text) => {
+                Some(Number::parse(text.trim_ascii()).map_or(Self::Text(text), Self::Number))
+            }
+            number => Some(number),
         }
-        Some(literal)
     }
 
     fn read(setting: &Setting<'_>) -> Option<Self> {
@@ -99,12 +99,17 @@ impl Literal {
         }
     }
 
-    /// Whether `value` is less or greater than this, where the two have an order.
+    /// Whether `value` is less or greater than this, where the two have an order. A number and other text have none.
     #[inline]
     pub fn order_of(&self, value: Value<'_>) -> Option<Ordering> {
         match self {
             Self::Number(number) => Number::of(value)?.compare(*number),
-            Self::Text(text) => Some(text_of(value, &mut Digits::default())?.cmp(text)),
+            Self::Text(bound) => match value {
+                Value::Text(text) | Value::Bytes(text) if Number::parse(text).is_none() => {
+                    Some(text.cmp(bound))
+                }
+                _ => None,
+            },
             Self::Null | Self::Bool(_) => None,
         }
     }

@@ -4,6 +4,7 @@ mod catalog;
 mod check;
 mod clause;
 mod condition;
+mod expression;
 mod field;
 mod headers;
 mod index;
@@ -16,12 +17,13 @@ mod program;
 mod selection;
 pub(crate) mod selector;
 mod shadow;
+mod slips;
 mod text;
 
 use std::sync::Arc;
 
 use crate::message::Envelope;
-use crate::message::json::Document;
+use crate::message::json::{Body, Flaw};
 use crate::ports::ReceiverPlan;
 use crate::syntax::{Key, Section, Shape};
 pub use check::Check;
@@ -29,6 +31,7 @@ pub(crate) use check::describe;
 use check::shown_bare;
 use clause::Clause;
 use condition::Condition;
+pub(crate) use expression::Expression;
 pub(crate) use field::Field;
 use headers::AnyHeader;
 pub(crate) use lookup::LookupTable;
@@ -36,6 +39,7 @@ pub(crate) use probe::LookupKey;
 pub(crate) use program::Program;
 use selection::Selection;
 pub(crate) use shadow::shadows;
+pub(crate) use slips::{Purpose, refuse_slip};
 pub(crate) use text::{Digits, text_of};
 
 /// All that a rule asks of a message. With nothing in it, it always holds.
@@ -60,6 +64,12 @@ impl Matcher {
     );
     /// The `selector` key.
     pub const SELECTOR: Key = Key::new("selector", Shape::Text, "A JMS message selector.");
+    /// The `when` key.
+    pub const WHEN: Key = Key::new(
+        "when",
+        Shape::Text,
+        "An expression in CEL that must be true, such as `payload.a > payload.b`.",
+    );
     /// The `coerce_text` key.
     pub const COERCE_TEXT: Key = Key::new(
         "coerce_text",
@@ -82,6 +92,10 @@ impl Matcher {
             );
         }
         clauses.extend(Selection::read(rule, receiver).map(Clause::Selector));
+        let when = rule
+            .get(Self::WHEN.name)
+            .and_then(|text| Expression::read_condition(&text, receiver));
+        clauses.extend(when.map(|expression| Clause::when(expression, receiver)));
         clauses.sort_by_key(Clause::reads_payload);
         Self {
             clauses: clauses.into_iter().map(Arc::new).collect(),
@@ -93,19 +107,22 @@ impl Matcher {
         self.clauses.is_empty()
     }
 
-    /// Runs the tests in order, up to the first that fails.
+    /// Whether all of its tests hold, unless that depends on what cannot be read.
     #[inline]
-    pub fn matches(&self, envelope: &Envelope, json: &mut Document<'_>) -> bool {
-        self.clauses
-            .iter()
-            .all(|clause| clause.holds(envelope, json))
+    pub fn matches(&self, envelope: &Envelope, body: &mut Body<'_>) -> Result<bool, Flaw> {
+        clause::settle(
+            false,
+            self.clauses
+                .iter()
+                .map(|clause| clause.judge(envelope, body)),
+        )
     }
 
     /// What [`matches`](Self::matches) does, test by test. It matches if every check holds.
-    pub fn checks(&self, envelope: &Envelope, json: &mut Document<'_>) -> Vec<Check> {
+    pub fn checks(&self, envelope: &Envelope, body: &mut Body<'_>) -> Vec<Check> {
         let mut checks = Vec::new();
         for clause in &self.clauses {
-            checks.extend(clause.check(envelope, json));
+            checks.extend(body.aside(|body| clause.check(envelope, body)));
             if checks.last().is_some_and(|check| !check.holds) {
                 break;
             }

@@ -21,17 +21,25 @@ pub(super) struct Pattern {
 
 impl Pattern {
     pub fn read(pattern: &Setting<'_>) -> Option<Self> {
-        let text = pattern.text_to_compile()?;
+        let compiled = Self::compile(pattern.text_to_compile()?, pattern);
+        compiled
+            .map_err(|cause| {
+                cause.map(|cause| pattern.error(format!("{} {cause}", pattern.shown())))
+            })
+            .ok()
+    }
+
+    /// Compiles `text`, whose memory is counted against `setting`. Without a cause, it has been reported there.
+    pub fn compile(text: &str, setting: &Setting<'_>) -> Result<Self, Option<String>> {
         // A field may hold any bytes.
         let config = Regex::config().utf8_empty(false);
         let regex = Regex::builder()
             .configure(config.nfa_size_limit(Some(AUTOMATON_BYTES_MAX)))
             .syntax(syntax::Config::new().utf8(false))
             .build(text)
-            .map_err(|error| pattern.error(format!("{} {}", pattern.shown(), explain(&error))))
-            .ok()?;
-        pattern.charge(regex.memory_usage() + OVERHEAD_BYTES)?;
-        Some(Self {
+            .map_err(|error| Some(explain(&error)))?;
+        (setting.charge(regex.memory_usage() + OVERHEAD_BYTES)).ok_or(None)?;
+        Ok(Self {
             text: text.into(),
             regex,
             clones: ThreadLocal::new(),
@@ -45,6 +53,12 @@ impl Pattern {
     #[inline]
     pub fn is_match(&self, text: &[u8]) -> bool {
         self.clones.get_or(|| self.regex.clone()).is_match(text)
+    }
+}
+
+impl std::fmt::Debug for Pattern {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.text.fmt(formatter)
     }
 }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::number::{DOUBLE_EXACT_END, Number};
 use super::selector::Identifier;
 use super::{Digits, Field, text_of};
-use crate::message::json::Document;
+use crate::message::json::Body;
 use crate::message::{Envelope, Value};
 
 /// A value in some [`Form`]. Most are short enough to lie in the table itself.
@@ -81,11 +81,11 @@ impl Probe {
     pub fn with_key<T>(
         &self,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         find: impl FnOnce(&[u8]) -> T,
     ) -> Option<T> {
         let value = match &self.origin {
-            Origin::Field(field) => field.value(envelope, json),
+            Origin::Field(field) => field.value(envelope, body),
             Origin::Identifier(identifier) => identifier.value(envelope),
         };
         self.form.with_key(value?, find)
@@ -118,11 +118,11 @@ impl Cover {
     }
 
     #[inline]
-    pub fn holds(&self, envelope: &Envelope, json: &mut Document<'_>) -> bool {
+    pub fn holds(&self, envelope: &Envelope, body: &mut Body<'_>) -> bool {
         self.parts.iter().any(|(probe, keys)| {
             let is_listed =
                 |key: &[u8]| keys.binary_search_by(|listed| listed[..].cmp(key)).is_ok();
-            probe.with_key(envelope, json, is_listed) == Some(true)
+            probe.with_key(envelope, body, is_listed) == Some(true)
         })
     }
 

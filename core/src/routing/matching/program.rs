@@ -1,6 +1,6 @@
 //! A list of rules, compiled.
 //!
-//! The result is that of trying the rules from the top, and the payload is parsed exactly when that
+//! The result is that of trying the rules from the top, and the payload is parsed only when that
 //! would reach a `$.` path: for a rule before the first match whose other tests all hold.
 
 use foldhash::HashSet;
@@ -9,7 +9,7 @@ use super::Matcher;
 use super::catalog::Catalog;
 use super::index::{Earliest, Index};
 use crate::message::Envelope;
-use crate::message::json::Document;
+use crate::message::json::Body;
 
 const NONE: u32 = u32::MAX;
 
@@ -48,37 +48,32 @@ impl Program {
 
     /// The position of the first rule that matches.
     #[inline]
-    pub fn first(&self, envelope: &Envelope, json: &mut Document<'_>) -> Option<u32> {
+    pub fn first(&self, envelope: &Envelope, body: &mut Body<'_>) -> Option<u32> {
         let mut found = Earliest(NONE);
-        self.plain.search(envelope, json, &mut found);
-        if self.reaches_payload(found.0, envelope, json) {
-            self.payload.search(envelope, json, &mut found);
+        self.plain.search(envelope, body, &mut found);
+        if self.reaches_payload(found.0, envelope, body) {
+            self.payload.search(envelope, body, &mut found);
         }
         (found.0 != NONE).then_some(found.0)
     }
 
     /// Leaves in `found` the positions of the rules that match, in order.
-    pub fn all(&self, envelope: &Envelope, json: &mut Document<'_>, found: &mut Vec<u32>) {
+    pub fn all(&self, envelope: &Envelope, body: &mut Body<'_>, found: &mut Vec<u32>) {
         found.clear();
-        self.plain.search(envelope, json, found);
-        if self.reaches_payload(NONE, envelope, json) {
-            self.payload.search(envelope, json, found);
+        self.plain.search(envelope, body, found);
+        if self.reaches_payload(NONE, envelope, body) {
+            self.payload.search(envelope, body, found);
         }
         found.sort_unstable();
         found.dedup();
     }
 
-    /// Whether a rule before `end` gets as far as a path. If so, the payload is parsed.
+    /// Whether a rule before `end` gets as far as a path.
     #[inline]
-    fn reaches_payload(&self, end: u32, envelope: &Envelope, json: &mut Document<'_>) -> bool {
+    fn reaches_payload(&self, end: u32, envelope: &Envelope, body: &mut Body<'_>) -> bool {
         let mut gate = Earliest(end);
-        self.gates.search(envelope, json, &mut gate);
-        let is_reached = gate.0 < end;
-        if is_reached {
-            // A flaw of the payload counts whether or not the index happens to look at it.
-            json.is_sound(envelope.payload());
-        }
-        is_reached
+        self.gates.search(envelope, body, &mut gate);
+        gate.0 < end
     }
 
     /// The most lookups and tries that a message can cause.

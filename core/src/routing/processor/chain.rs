@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Halt, Processor, ROUTE_OVERRIDE, Work};
+use super::effect::{Effect, Halt, ROUTE_OVERRIDE, Work};
+use super::split::SPLIT_ANNOTATION;
+use super::{Kind, Processor};
 use crate::message::{Envelope, Limits, Reason, ReasonCode, excerpt};
 use crate::routing::admission::over_limit;
 use crate::routing::matching::{Digits, Field, text_of};
@@ -16,6 +18,16 @@ pub struct Chain {
     /// The route's bindings with their positions, sorted by id. Empty if nothing can override.
     bindings: Vec<(Box<str>, u32)>,
     changes_messages: bool,
+    unpacks: bool,
+}
+
+/// Where a message goes on.
+pub(crate) enum Next {
+    Resolver,
+    /// At this position, with a new payload.
+    Processor(usize),
+    /// As these messages.
+    Split(Vec<Envelope>),
 }
 
 impl Chain {
@@ -30,6 +42,7 @@ impl Chain {
                 .map(|(_, processor)| processor.clone())
                 .collect(),
             bindings: Vec::new(),
+            unpacks: listed.iter().any(|(_, processor)| processor.unpacks()),
             changes_messages: listed
                 .iter()
                 .any(|(_, processor)| processor.changes_messages()),
@@ -39,7 +52,16 @@ impl Chain {
             chain.bindings = ids.zip(0..).collect();
             chain.bindings.sort_unstable();
         }
-        for (item, processor) in listed {
+        for (position, (item, processor)) in listed.iter().enumerate() {
+            let is_repeated = listed[..position]
+                .iter()
+                .any(|(_, earlier)| earlier.id == processor.id);
+            if is_repeated && matches!(processor.kind, Kind::Split(_) | Kind::Dedupe(_)) {
+                item.error(format!(
+                    "the processor {} is listed twice; give each step a processor of its own",
+                    item.shown()
+                ));
+            }
             let ids = processor.known_overrides();
             for id in ids.filter(|id| chain.position(id.as_bytes()).is_none()) {
                 item.warn(format!(
@@ -62,6 +84,32 @@ impl Chain {
         self.changes_messages
     }
 
+    /// Whether it splits or decodes.
+    pub(crate) fn unpacks(&self) -> bool {
+        self.unpacks
+    }
+
+    pub(crate) fn splits(&self) -> bool {
+        self.processors
+            .iter()
+            .any(|processor| matches!(processor.kind, Kind::Split(_)))
+    }
+
+    /// The position of the first processor for a message, which may have come out of a split.
+    #[inline]
+    pub(crate) fn start_for(&self, envelope: &Envelope) -> usize {
+        let split = self
+            .unpacks
+            .then(|| envelope.annotation(SPLIT_ANNOTATION)?.as_str())
+            .flatten();
+        let position = split.and_then(|id| {
+            self.processors
+                .iter()
+                .position(|processor| processor.id == id)
+        });
+        position.map_or(0, |position| position + 1)
+    }
+
     /// Whether `field` may have another value afterwards.
     pub(crate) fn may_write(&self, field: &Field) -> bool {
         self.processors
@@ -76,15 +124,15 @@ impl Chain {
             .any(|processor| processor.may_select(binding_id))
     }
 
-    /// Runs the processors from position `start`. If one changes the payload, `work.json` is stale:
-    /// then this stops, and returns where to go on with a new document.
+    /// Runs the processors from position `start`. If one changes the payload, `work.body` is stale:
+    /// then this stops, and returns where to go on with a new one.
     pub(crate) fn run(
         &self,
         start: usize,
         envelope: &mut Envelope,
         work: &mut Work<'_, '_>,
         mut trace: Option<&mut Trace>,
-    ) -> Result<Option<usize>, Reason> {
+    ) -> Result<Next, Reason> {
         for (position, processor) in self.processors.iter().enumerate().skip(start) {
             let mut checks = Vec::new();
             let result = processor.apply(envelope, work, trace.is_some().then_some(&mut checks));
@@ -99,14 +147,16 @@ impl Chain {
             if let Some(trace) = &mut trace {
                 let verdict = result
                     .as_ref()
-                    .map_or_else(Reason::to_string, |effect| effect.verdict.into());
+                    .map_or_else(Reason::to_string, Effect::describe);
                 trace.push("processor", &processor.id, checks, verdict);
             }
-            if result?.changed_payload {
-                return Ok(Some(position + 1));
+            match result? {
+                Effect::ChangesPayload => return Ok(Next::Processor(position + 1)),
+                Effect::Splits(pieces) => return Ok(Next::Split(pieces)),
+                _ => {}
             }
         }
-        Ok(None)
+        Ok(Next::Resolver)
     }
 
     /// Removes the override from a message. It is the position of a binding, or else, for display,
@@ -165,6 +215,10 @@ fn reason(id: &str, halt: Halt, limits: &Limits) -> Reason {
             ReasonCode::ProcessorError,
             format!("processor {id:?}: {cause}"),
         ),
+        Halt::Flawed(flaw) => reason(id, Halt::Other(limits.reason_for(flaw)), limits),
+        Halt::Other(Reason { code, detail }) => {
+            Reason::new(code, format!("processor {id:?}: {detail}"))
+        }
         Halt::TooLarge => over_limit(
             &format!("processor {id:?} gives the message too many bytes"),
             "max_message_bytes",

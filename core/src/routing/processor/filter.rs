@@ -1,8 +1,8 @@
 //! A filter: the tests of a rule, and what becomes of the messages that meet them.
 
-use super::{Effect, Halt, ROUTE_OVERRIDE};
+use super::effect::{Effect, Halt, ROUTE_OVERRIDE};
 use crate::message::Envelope;
-use crate::message::json::Document;
+use crate::message::json::Body;
 use crate::ports::ReceiverPlan;
 use crate::routing::matching::{Check, Matcher};
 use crate::syntax::Section;
@@ -37,11 +37,16 @@ impl Filter {
             }
             (_, None) => None,
         };
-        let tests = [Matcher::MATCH, Matcher::HEADERS, Matcher::SELECTOR];
+        let tests = [
+            Matcher::WHEN,
+            Matcher::MATCH,
+            Matcher::HEADERS,
+            Matcher::SELECTOR,
+        ];
         let is_absent = |key: &str| entry.get(key).is_none() && !entry.is_misspelt(key);
         if action == Action::Drop && tests.iter().all(|key| is_absent(key.name)) {
             entry.warn(
-                "it tests nothing, so it drops every message; add `match`, `headers` or `selector`",
+                "it tests nothing, so it drops every message; add `when`, `match`, `headers` or `selector`",
             );
         }
         Some(Self {
@@ -58,20 +63,20 @@ impl Filter {
     pub fn apply(
         &self,
         envelope: &mut Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         checks: Option<&mut Vec<Check>>,
     ) -> Result<Effect, Halt> {
-        let matches = self.matcher.matches(envelope, json);
+        let matches = self.matcher.matches(envelope, body);
         if let Some(checks) = checks {
-            *checks = self.matcher.checks(envelope, json);
+            *checks = self.matcher.checks(envelope, body);
         }
-        match (self.action, matches, self.route_to()) {
+        match (self.action, matches.map_err(Halt::Flawed)?, self.route_to()) {
             (Action::Pass, false, _) | (Action::Drop, true, _) => Err(Halt::Dropped),
             (_, true, Some(binding_id)) => {
                 envelope.set_header(ROUTE_OVERRIDE, binding_id);
-                Ok(Effect::OVERRIDES)
+                Ok(Effect::Overrides)
             }
-            _ => Ok(Effect::PASSES),
+            _ => Ok(Effect::Passes),
         }
     }
 }

@@ -1,174 +1,168 @@
 //! One mapping of a transform: where its value comes from, and the form that its target needs.
 
-use std::ops::Range;
-
 use serde::de::IgnoredAny;
 
-use super::ROUTE_OVERRIDE;
 use super::convert::{Conversion, NOT_TEXT};
-use crate::message::json::{self, Document};
-use crate::message::{Envelope, Value};
+use super::effect::ROUTE_OVERRIDE;
+use super::staging::{Cause, Held, Staging};
+use crate::message::json::{self, Body};
+use crate::message::{Envelope, Property, PropertyType, Value};
+use crate::ports::ReceiverPlan;
 use crate::routing::admission::is_reserved;
-use crate::routing::matching::{Digits, Field, text_of};
+use crate::routing::matching::{Digits, Expression, Field, Purpose, refuse_slip, text_of};
+use crate::syntax::as_json::write_value;
 use crate::syntax::{Key, Section, Setting, Shape};
+
+const SUPPLIES: [&str; 4] = ["source", "expr", "value", "remove"];
 
 pub(super) struct Mapping {
     /// Such as `$.region to header.region`.
     pub name: String,
-    pub source: Field,
-    /// A header, the subject or a path.
+    pub supply: Supply,
+    /// A header, a property or a path.
     pub target: Field,
     conversion: Option<Conversion>,
-    /// Already converted, with the bytes that it points into.
-    default: Option<(Held, Vec<u8>)>,
-    pub is_required: bool,
+    /// The `default` or the `value`, already converted, with the bytes that it points into.
+    constant: Option<(Held, Vec<u8>)>,
+    pub is_required: Option<bool>,
 }
 
-/// A value that no longer borrows its message. Ranges lie in the buffer that it was staged in.
-#[derive(Clone)]
-pub(super) enum Held {
-    Scalar(Value<'static>),
-    Text(Range<usize>),
-    Bytes(Range<usize>),
-    Json(Range<usize>),
-}
-
-impl Held {
-    pub fn value<'a>(&self, staged: &'a [u8]) -> Value<'a> {
-        match self.clone() {
-            Self::Scalar(value) => value,
-            Self::Text(range) => Value::Text(&staged[range]),
-            Self::Bytes(range) => Value::Bytes(&staged[range]),
-            Self::Json(range) => Value::Json(&staged[range]),
-        }
-    }
-
-    fn copy_of(value: Value<'_>, staged: &mut Vec<u8>) -> Self {
-        let mut copy = |bytes: &[u8]| {
-            staged.extend_from_slice(bytes);
-            staged.len() - bytes.len()..staged.len()
-        };
-        match value {
-            Value::Null => Self::Scalar(Value::Null),
-            Value::Bool(flag) => Self::Scalar(Value::Bool(flag)),
-            Value::Int(number) => Self::Scalar(Value::Int(number)),
-            Value::Float(number) => Self::Scalar(Value::Float(number)),
-            Value::Text(text) => Self::Text(copy(text)),
-            Value::Bytes(bytes) => Self::Bytes(copy(bytes)),
-            Value::Json(json) => Self::Json(copy(json)),
-        }
-    }
-}
-
-/// The memory that values pass through.
-#[derive(Default)]
-pub(super) struct Staging {
-    compacted: Vec<u8>,
-    converted: Vec<u8>,
-    /// What [`Held`] values point into.
-    pub bytes: Vec<u8>,
-}
-
-impl Staging {
-    pub fn capacity_bytes(&self) -> usize {
-        self.compacted.capacity() + self.converted.capacity() + self.bytes.capacity()
-    }
+/// Where a value comes from.
+pub(super) enum Supply {
+    Field(Field),
+    Expression(Expression),
+    Constant,
+    Removal,
 }
 
 impl Mapping {
+    #[rustfmt::skip]
     pub const KEYS: &[Key] = &[
-        Key::new("source", Shape::Text, "The field that is read."),
-        Key::new(
-            "target",
-            Shape::Text,
-            "What is written: `header.NAME`, `subject` or a `$.` path.",
-        ),
-        Key::new(
-            "transform",
-            Shape::Choice(&[
-                "string",
-                "int",
-                "float",
-                "bool",
-                "base64encode",
-                "base64decode",
-            ]),
-            "Converts the value. By default it keeps its type.",
-        ),
-        Key::new(
-            "default",
-            Shape::Any,
-            "The value where the source is missing.",
-        ),
-        Key::new(
-            "required",
-            Shape::Flag,
-            "Whether a message is dead-lettered if the mapping fails. By default the mapping is skipped.",
-        ),
+        Key::new("target", Shape::Text, "What is written: `header.NAME`, `subject`, `properties.NAME` or a `$.` path."),
+        Key::new("source", Shape::Text, "The field that is copied."),
+        Key::new("expr", Shape::Text, "An expression in CEL that gives the value."),
+        Key::new("value", Shape::Any, "A constant."),
+        Key::new("remove", Shape::Flag, "Whether the target is removed."),
+        Key::new("transform", Shape::Choice(&["string", "int", "float", "bool", "base64encode", "base64decode"]), "Converts the value. By default it keeps its type."),
+        Key::new("default", Shape::Any, "The value where the source is missing or the expression fails."),
+        Key::new("required", Shape::Flag, "If the mapping fails, `true` dead-letters the message and `false` removes the target. By default it is dead-lettered if the target has a value."),
     ];
 
-    pub fn read(entry: &Section<'_>) -> Option<Self> {
-        let source = entry.require("source", "$.region");
+    pub fn read(entry: &Section<'_>, receiver: &ReceiverPlan) -> Option<Self> {
         let target = entry.require("target", "header.region");
+        let field = target.as_ref().and_then(read_target);
         let conversion = entry
             .get("transform")
             .and_then(|setting| setting.choice(Conversion::CHOICES));
         let is_required = entry.get("required").and_then(|flag| flag.flag());
-        let fields = (
-            source.as_ref().and_then(Field::read),
-            target.as_ref().and_then(read_target),
-        );
-        let mut mapping = Self {
-            source: fields.0?,
-            target: fields.1?,
-            name: format!("{} to {}", source?.shown(), target?.shown()),
-            conversion,
-            default: None,
-            is_required: is_required.unwrap_or(false),
-        };
-        if let Some(default) = entry.get("default") {
-            let mut bytes = Vec::new();
-            match mapping.hold(default.value()?, &mut Vec::new(), &mut bytes) {
-                Ok(held) => mapping.default = Some((held, bytes)),
-                Err(cause) => default.error(format!(
-                    "the default {} does not suit the mapping, as {cause}; change it",
-                    default.shown()
-                )),
+        let given = the_supply(entry)?;
+        let (supply, origin) = match given.name {
+            "source" => (Supply::Field(Field::read(&given)?), given.shown()),
+            "expr" => (
+                Supply::Expression(Expression::read(&given, receiver)?),
+                given.shown(),
+            ),
+            "value" => (Supply::Constant, "a constant".into()),
+            _ if given.flag()? => (Supply::Removal, "nothing".into()),
+            _ => {
+                given.error("`remove: false` does nothing; remove the mapping");
+                return None;
             }
-        }
+        };
+        let name = format!("{origin} to {}", target?.shown());
+        let mut mapping = Self {
+            name,
+            supply,
+            target: field?,
+            conversion,
+            constant: None,
+            is_required,
+        };
+        let constant = match (&mapping.supply, spelled(entry, "default")) {
+            (Supply::Constant | Supply::Removal, Some(stray)) => {
+                stray.error(format!(
+                    "`{}` cannot be missing, so it has no `default`; remove that",
+                    given.name
+                ));
+                None
+            }
+            (Supply::Constant, None) => Some(given),
+            (_, default) => default,
+        };
+        mapping.constant = constant.and_then(|constant| mapping.read_constant(&constant));
         Some(mapping)
     }
 
-    pub fn default_value(&self) -> Option<Value<'_>> {
-        self.default.as_ref().map(|(held, bytes)| held.value(bytes))
+    fn read_constant(&self, setting: &Setting<'_>) -> Option<(Held, Vec<u8>)> {
+        refuse_slip(setting, Purpose::Writing)?;
+        let (mut nested, mut bytes) = (Vec::new(), Vec::new());
+        let value = match setting.node.scalar() {
+            Some(_) => setting.value()?,
+            None => {
+                write_value(setting.node, false, &mut nested);
+                Value::Json(&nested)
+            }
+        };
+        let held = self.hold(value, &mut Vec::new(), &mut bytes);
+        let report = |cause| {
+            setting.error(format!(
+                "the {} {} does not suit the mapping, as {cause}; change it",
+                setting.name,
+                setting.shown()
+            ))
+        };
+        Some((held.map_err(report).ok()?, bytes))
     }
 
-    /// Stages the value for the target, or tells why there is none.
+    pub fn constant(&self) -> Option<Value<'_>> {
+        self.constant
+            .as_ref()
+            .map(|(held, bytes)| held.value(bytes))
+    }
+
+    /// Stages the value for the target, or tells why there is none. A removal needs none.
     pub fn stage(
         &self,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         staging: &mut Staging,
-    ) -> Result<Held, &'static str> {
-        if let Some(value) = self.source_value(envelope, json, &mut staging.compacted) {
-            return self.hold(value, &mut staging.converted, &mut staging.bytes);
-        }
-        match (self.default_value(), &self.source, json.flaw()) {
-            (Some(default), ..) => Ok(Held::copy_of(default, &mut staging.bytes)),
-            (None, Field::Payload(_), Some(_)) => Err("the payload is not JSON"),
-            (None, ..) => Err("the source is missing"),
+    ) -> Result<Option<Held>, Cause> {
+        let Staging {
+            compacted,
+            converted,
+            bytes,
+        } = staging;
+        let found = match &self.supply {
+            Supply::Removal => return Ok(None),
+            Supply::Constant => Err("it has no value".into()),
+            Supply::Field(source) => (self.source_value(source, envelope, body, compacted))
+                .map(|value| self.hold(value, converted, bytes))
+                .ok_or("the source is missing".into()),
+            Supply::Expression(expression) => {
+                let keeps_json = self.conversion.is_none()
+                    && matches!(&self.target, Field::Payload(path) if !path.is_root());
+                (expression.value(envelope, body, keeps_json, |value| {
+                    self.hold(value, converted, bytes)
+                }))
+                .map_err(Cause::from)
+            }
+        };
+        match (found, self.constant()) {
+            (Ok(held), _) => Ok(Some(held?)),
+            (Err(_), Some(constant)) => Ok(Some(Held::copy_of(constant, bytes))),
+            (Err(cause), None) => Err(cause),
         }
     }
 
     fn source_value<'a>(
         &self,
+        source: &Field,
         envelope: &'a Envelope,
-        json: &'a mut Document<'_>,
+        body: &'a mut Body<'_>,
         compacted: &'a mut Vec<u8>,
     ) -> Option<Value<'a>> {
-        let payload = envelope.payload();
-        let Field::Payload(path) = &self.source else {
-            return Some(match self.source.value_outside_payload(envelope)? {
+        let Field::Payload(path) = source else {
+            return Some(match source.value_outside_payload(envelope)? {
                 // It may be spliced in as it stands, so a peer's word for it is not enough.
                 Value::Json(text) if serde_json::from_slice::<IgnoredAny>(text).is_err() => {
                     Value::text_or_bytes(text)
@@ -177,19 +171,19 @@ impl Mapping {
             });
         };
         if path.is_root() && self.conversion == Some(Conversion::Base64Encode) {
-            return Some(Value::Bytes(payload));
+            return Some(Value::Bytes(envelope.payload()));
         }
         // Only the text has every digit of a number, so it serves wherever JSON is handed on.
         if self.conversion.is_none() && matches!(self.target, Field::Payload(_)) {
-            return json.raw(payload, path).map(Value::Json);
+            return body.raw(envelope, path, true);
         }
-        match json.raw(payload, path)? {
-            nested @ [b'[' | b'{', ..] => {
+        match body.raw(envelope, path, true)? {
+            Value::Json(nested @ [b'[' | b'{', ..]) => {
                 compacted.clear();
                 json::write_compact(nested, compacted);
                 Some(Value::Json(compacted))
             }
-            _ => json.get(payload, path),
+            _ => body.get(envelope, path),
         }
     }
 
@@ -204,21 +198,72 @@ impl Mapping {
             value = conversion.apply(value, converted)?;
         }
         let start = staged.len();
-        let is_decoded = self.conversion == Some(Conversion::Base64Decode);
-        match (&self.target, value) {
-            (Field::Subject, _) => {
-                let mut digits = Digits::default();
-                let text = text_of(value, &mut digits).ok_or("it is null")?;
-                let text = str::from_utf8(text).map_err(|_| NOT_TEXT)?;
-                Ok(Held::copy_of(text.into(), staged))
-            }
-            (Field::Payload(path), _) if !(is_decoded && path.is_root()) => {
+        // A copy into `$` is JSON. Any other text or bytes are the payload as they stand.
+        let is_verbatim = matches!(value, Value::Text(_) | Value::Bytes(_))
+            && (self.conversion == Some(Conversion::Base64Decode)
+                || !matches!(self.supply, Supply::Field(_)));
+        match &self.target {
+            Field::Property(property) => hold_property(*property, value, staged),
+            Field::Payload(path) if !(is_verbatim && path.is_root()) => {
                 write_json(value, staged)?;
                 Ok(Held::Json(start..staged.len()))
             }
             _ => Ok(Held::copy_of(value, staged)),
         }
     }
+}
+
+/// The value of `key`, which may be `null`. One with nothing after its colon was forgotten.
+fn spelled<'a>(entry: &Section<'a>, key: &str) -> Option<Setting<'a>> {
+    let is_spelled = |setting: &Setting<'_>| {
+        setting
+            .node
+            .scalar()
+            .is_some_and(|scalar| !scalar.text.is_empty())
+    };
+    entry.get(key).or_else(|| {
+        entry
+            .entries()
+            .find(|setting| setting.name == key && is_spelled(setting))
+    })
+}
+
+fn the_supply<'a>(entry: &Section<'a>) -> Option<Setting<'a>> {
+    let mut given = SUPPLIES.into_iter().filter_map(|key| {
+        if key == "value" {
+            spelled(entry, key)
+        } else {
+            entry.get(key)
+        }
+    });
+    match (given.next(), given.next()) {
+        (Some(only), None) => return Some(only),
+        (Some(first), Some(second)) => second.error(format!("a mapping has `{}` or `{}`, and not both; remove one", first.name, second.name)),
+        (None, _) => entry.error("`source` is missing; add it, as in `source: $.region`, or else `expr`, `value` or `remove`"),
+    }
+    None
+}
+
+fn hold_property(
+    property: Property,
+    value: Value<'_>,
+    staged: &mut Vec<u8>,
+) -> Result<Held, &'static str> {
+    let (mut digits, mut unused) = (Digits::default(), Vec::new());
+    let text = text_of(value, &mut digits).ok_or("it is null")?;
+    let typed = match property.value_type() {
+        PropertyType::Text if property == Property::CorrelationId => Value::text_or_bytes(text),
+        PropertyType::Text => str::from_utf8(text).or(Err(NOT_TEXT))?.into(),
+        PropertyType::Bool => Conversion::Bool.apply(value, &mut unused)?,
+        PropertyType::Int => match value
+            .as_str()
+            .and_then(|text| text.parse::<jiff::Timestamp>().ok())
+        {
+            Some(time) => time.as_millisecond().into(),
+            None => Conversion::Int.apply(value, &mut unused)?,
+        },
+    };
+    Ok(Held::copy_of(typed, staged))
 }
 
 fn write_json(value: Value<'_>, out: &mut Vec<u8>) -> Result<(), &'static str> {
@@ -244,8 +289,9 @@ fn read_target(setting: &Setting<'_>) -> Option<Field> {
             "`x-bridge.*` headers are the router's own; choose another name"
         }
         field @ Field::Header(_) if is_named_header => return Some(field),
-        field @ (Field::Subject | Field::Payload(_)) => return Some(field),
-        _ => "write `header.NAME`, `subject` or a path such as `$.name`",
+        Field::Subject => return Some(Field::Property(Property::Subject)),
+        field @ (Field::Property(_) | Field::Payload(_)) => return Some(field),
+        _ => "write `header.NAME`, `subject`, `properties.NAME` or a path such as `$.name`",
     };
     setting.error(format!("{} cannot be a target: {fix}", setting.shown()));
     None

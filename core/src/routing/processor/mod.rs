@@ -1,29 +1,49 @@
-//! What a route does to a message before its resolver: filters, transforms and an embedder's own.
+//! What a route does to a message before its resolver.
 
 mod chain;
+mod claim;
 mod convert;
+mod decode;
+mod dedupe;
+mod effect;
 mod filter;
 mod mapping;
+mod split;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod transform;
+#[cfg(feature = "validate")]
+mod validate;
 
 use std::sync::Arc;
 
 use super::matching::{Check, Field, Matcher};
-use crate::message::json::Document;
-use crate::message::{Envelope, Limits};
+use crate::message::encoding::Encoding;
+use crate::message::{Envelope, Property};
 use crate::ports::ReceiverPlan;
 use crate::routing::extension::{self, Extensions, Processed};
 use crate::syntax::{Key, Section, Shape};
 pub use chain::Chain;
+pub(crate) use chain::Next;
+pub use claim::Claim;
+use dedupe::Dedupe;
+pub(crate) use effect::Work;
+use effect::{Effect, Halt, ROUTE_OVERRIDE};
 use filter::Filter;
 use mapping::Mapping;
-pub(crate) use transform::Scratch;
+use split::Split;
+pub(crate) use staging::Scratch;
 use transform::Transform;
 
-/// The header by which a processor names the binding.
-const ROUTE_OVERRIDE: &str = "x-bridge.route-override";
+const TYPES: [&str; 6] = [
+    "filter",
+    "transform",
+    "split",
+    "decode",
+    "validate",
+    "dedupe",
+];
 
 /// A compiled entry of `processors`.
 pub(crate) struct Processor {
@@ -34,40 +54,12 @@ pub(crate) struct Processor {
 enum Kind {
     Filter(Filter),
     Transform(Transform),
+    Split(Split),
+    Decode(Encoding),
+    #[cfg(feature = "validate")]
+    Validate(Box<validate::Validate>),
+    Dedupe(Dedupe),
     Custom(Arc<dyn extension::Processor>),
-}
-
-/// What a processor is lent for one message.
-pub(crate) struct Work<'a, 'json> {
-    pub json: &'a mut Document<'json>,
-    pub scratch: &'a mut Scratch,
-    pub limits: &'a Limits,
-}
-
-/// What a processor did to a message that goes on.
-struct Effect {
-    verdict: &'static str,
-    changed_payload: bool,
-}
-
-impl Effect {
-    const PASSES: Self = Self::of("passes it on");
-    const OVERRIDES: Self = Self::of("sets the route override");
-
-    const fn of(verdict: &'static str) -> Self {
-        Self {
-            verdict,
-            changed_payload: false,
-        }
-    }
-}
-
-/// Why a message does not go on.
-enum Halt {
-    Dropped,
-    Failed(String),
-    TooLarge,
-    TooManyHeaders,
 }
 
 impl Processor {
@@ -80,8 +72,9 @@ impl Processor {
         Key::new(
             "type",
             Shape::Text,
-            "`filter`, `transform`, or the name of a processor that the embedding program registers.",
+            "`filter`, `transform`, `split`, `decode`, `validate`, `dedupe`, or the name of a processor that the embedding program registers.",
         ),
+        Matcher::WHEN,
         Matcher::MATCH,
         Matcher::HEADERS,
         Matcher::SELECTOR,
@@ -95,7 +88,42 @@ impl Processor {
         Key::new(
             "mappings",
             Shape::List(&Shape::Section(Mapping::KEYS)),
-            "The values that a transform copies.",
+            "The values that a transform writes.",
+        ),
+        Key::new(
+            "path",
+            Shape::Text,
+            "The array whose elements a split makes messages of.",
+        ),
+        Key::new(
+            "lines",
+            Shape::Flag,
+            "Whether a split makes a message of each line.",
+        ),
+        Key::new(
+            "format",
+            Shape::Choice(&["gzip", "deflate", "zstd", "base64", "form"]),
+            "What `decode` takes the payload out of.",
+        ),
+        Key::new(
+            "schema",
+            Shape::Any,
+            "The JSON Schema that `validate` holds the payload to.",
+        ),
+        Key::new(
+            "schema_file",
+            Shape::Text,
+            "The file of that schema, in JSON or YAML.",
+        ),
+        Key::new(
+            "key",
+            Shape::Text,
+            "The field by which `dedupe` knows a repeat.",
+        ),
+        Key::new(
+            "window",
+            Shape::Duration,
+            "For how long `dedupe` remembers a key.",
         ),
     ];
 
@@ -107,7 +135,7 @@ impl Processor {
         extensions: &Extensions,
     ) -> Option<Self> {
         let custom = extensions.processors.keys().map(String::as_str);
-        let names = ["filter", "transform"].into_iter().chain(custom);
+        let names = TYPES.into_iter().chain(custom);
         let choices: Vec<_> = names.map(|name| (name, name)).collect();
         let setting = entry.require("type", "filter")?;
         // Built-in names ignore case, but two registered ones may differ in nothing else.
@@ -119,6 +147,10 @@ impl Processor {
             let owner = match key.name {
                 "id" | "type" => name,
                 "mappings" => "transform",
+                "path" | "lines" => "split",
+                "format" => "decode",
+                "schema" | "schema_file" => "validate",
+                "key" | "window" => "dedupe",
                 _ => "filter",
             };
             if let Some(stray) = entry.get(key.name).filter(|_| owner != name) {
@@ -130,8 +162,19 @@ impl Processor {
         }
         let kind = match name {
             "filter" => Kind::Filter(Filter::read(entry, receiver)?),
-            "transform" => Kind::Transform(Transform::read(entry)),
-            _ => Kind::Custom(extensions.processors[name].clone()),
+            "transform" => Kind::Transform(Transform::read(entry, receiver)),
+            _ if let Some(custom) = extensions.processors.get(name) => Kind::Custom(custom.clone()),
+            "split" => Kind::Split(Split::read(entry)?),
+            "decode" => Kind::Decode(entry.require("format", "gzip")?.choice(&Encoding::ALL)?),
+            "dedupe" => Kind::Dedupe(Dedupe::read(id, entry)?),
+            #[cfg(feature = "validate")]
+            "validate" => Kind::Validate(validate::Validate::read(entry)?.into()),
+            _ => {
+                setting.error(format!(
+                    "this build leaves `{name}` out; build it with the cargo feature of that name"
+                ));
+                return None;
+            }
         };
         Some(Self {
             id: id.into(),
@@ -146,16 +189,24 @@ impl Processor {
     }
 
     fn changes_messages(&self) -> bool {
-        !matches!(self.kind, Kind::Filter(_)) || self.route_to().is_some()
+        matches!(self.kind, Kind::Transform(_) | Kind::Custom(_))
+            || self.unpacks()
+            || self.route_to().is_some()
+    }
+
+    fn unpacks(&self) -> bool {
+        matches!(self.kind, Kind::Split(_) | Kind::Decode(_))
     }
 
     fn may_write(&self, field: &Field) -> bool {
         let is_reached = |mapping: &Mapping| match (&mapping.target, field) {
             (Field::Payload(target), Field::Payload(path)) => target.may_overlap(path),
             (Field::Header(name), Field::MqttTopic) => &**name == "mqtt.topic",
+            (Field::Property(property), Field::Subject) => *property == Property::Subject,
             (target, _) => target == field,
         };
         matches!(self.kind, Kind::Custom(_))
+            || self.unpacks() && matches!(field, Field::Payload(_) | Field::Property(_))
             || self.route_to().is_some() && is_override(field)
             || self.mappings().iter().any(is_reached)
     }
@@ -172,7 +223,7 @@ impl Processor {
         let mappings = self.mappings().iter();
         let overriding = mappings.filter(|mapping| is_override(&mapping.target));
         overriding
-            .filter_map(|mapping| mapping.default_value()?.as_str())
+            .filter_map(|mapping| mapping.constant()?.as_str())
             .chain(self.route_to())
     }
 
@@ -197,8 +248,13 @@ impl Processor {
         checks: Option<&mut Vec<Check>>,
     ) -> Result<Effect, Halt> {
         match &self.kind {
-            Kind::Filter(filter) => filter.apply(envelope, work.json, checks),
+            Kind::Filter(filter) => filter.apply(envelope, work.body, checks),
             Kind::Transform(transform) => transform.apply(envelope, work, checks),
+            Kind::Split(split) => split.apply(&self.id, envelope, work),
+            Kind::Decode(encoding) => decode::apply(*encoding, envelope, work.limits),
+            #[cfg(feature = "validate")]
+            Kind::Validate(validate) => validate.apply(envelope, work),
+            Kind::Dedupe(dedupe) => dedupe.apply(envelope, work, checks),
             Kind::Custom(custom) => apply_custom(&**custom, envelope),
         }
     }
@@ -214,17 +270,18 @@ fn apply_custom(
 ) -> Result<Effect, Halt> {
     let before = envelope.clone();
     let effect = match custom.process(envelope) {
-        Processed::Pass => Effect::PASSES,
+        Processed::Pass => Effect::Passes,
         Processed::RouteTo(id) => {
             envelope.set_header(ROUTE_OVERRIDE, &*id);
-            Effect::OVERRIDES
+            Effect::Overrides
         }
         Processed::Drop => return Err(Halt::Dropped),
         Processed::Fail(cause) => return Err(Halt::Failed(cause)),
     };
     let (before, after) = (before.payload(), envelope.payload());
-    Ok(Effect {
-        changed_payload: !std::ptr::eq(before, after) && before != after,
-        ..effect
+    Ok(if std::ptr::eq(before, after) || before == after {
+        effect
+    } else {
+        Effect::ChangesPayload
     })
 }

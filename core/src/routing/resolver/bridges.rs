@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::{Rules, Scratch, dispatch};
 use crate::bridges::Destination;
-use crate::message::json::Document;
+use crate::message::json::Body;
 use crate::message::{Envelope, Reason, ReasonCode, Value, excerpt};
 use crate::ports::bridging::SOURCE_ANNOTATION;
 use crate::routing::Dispatch;
@@ -94,14 +94,14 @@ impl BridgeTable {
     pub fn select(
         &self,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         scratch: &mut Scratch,
         out: &mut Vec<Dispatch>,
     ) {
         self.for_each_source(envelope, &mut |source| match &source.rules {
             None => out.extend(source.bindings.clone().map(dispatch)),
             Some(rules) => {
-                rules.program.all(envelope, json, &mut scratch.rules);
+                rules.program.all(envelope, body, &mut scratch.rules);
                 out.extend(
                     scratch
                         .rules

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{Method, Resolver, Rules, look_up};
-use crate::message::json::Document;
+use crate::message::json::Body;
 use crate::message::{Envelope, excerpt};
 use crate::routing::matching::{Field, describe};
 use crate::routing::{Binding, Check, Dispatch, Trace};
@@ -19,7 +19,7 @@ impl Resolver {
     pub fn explain(
         &self,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         bindings: &[Arc<Binding>],
         selected: &[Dispatch],
         trace: &mut Trace,
@@ -35,15 +35,15 @@ impl Resolver {
         match &self.method {
             Method::Fixed(_) => return trace.push("resolver", "fixed", Vec::new(), selection()),
             Method::FirstRule(rules) => {
-                matching.extend(rules.program.first(envelope, json));
+                matching.extend(rules.program.first(envelope, body));
                 let tried = matching
                     .first()
                     .map_or(usize::MAX, |&rule| rule as usize + 1);
-                rules.explain(tried, &matching, envelope, json, bindings, trace);
+                rules.explain(tried, &matching, envelope, body, bindings, trace);
             }
             Method::EveryRule(rules) => {
-                rules.program.all(envelope, json, &mut matching);
-                rules.explain(usize::MAX, &matching, envelope, json, bindings, trace);
+                rules.program.all(envelope, body, &mut matching);
+                rules.explain(usize::MAX, &matching, envelope, body, bindings, trace);
             }
             Method::Bridges(table) => {
                 return table.for_each_source(envelope, &mut |source| {
@@ -57,8 +57,8 @@ impl Resolver {
                         },
                     );
                     if let Some(rules) = &source.rules {
-                        rules.program.all(envelope, json, &mut matching);
-                        rules.explain(usize::MAX, &matching, envelope, json, bindings, trace);
+                        rules.program.all(envelope, body, &mut matching);
+                        rules.explain(usize::MAX, &matching, envelope, body, bindings, trace);
                     }
                 });
             }
@@ -66,6 +66,7 @@ impl Resolver {
                 matching.extend(look_up(header, bindings, envelope));
                 let name = match header {
                     Field::Header(name) => format!("header {}", excerpt(name.as_bytes())),
+                    Field::Property(property) => format!("properties.{}", property.name()),
                     _ => "mqtt.topic".into(),
                 };
                 let check = Check {
@@ -106,7 +107,7 @@ impl Rules {
         tried: usize,
         matching: &[u32],
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         bindings: &[Arc<Binding>],
         trace: &mut Trace,
     ) {
@@ -122,7 +123,7 @@ impl Rules {
                 continue;
             }
             let binding = &bindings[self.bindings[rule] as usize].id;
-            let checks = self.matchers[rule].checks(envelope, json);
+            let checks = self.matchers[rule].checks(envelope, body);
             let verdict = if matches(rule) {
                 "matches"
             } else {

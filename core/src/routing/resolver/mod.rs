@@ -11,7 +11,7 @@ pub(crate) use self::bridges::SourceBridges;
 use super::extension::{Inspection, MatchFunction};
 use super::matching::{Digits, Field, LookupTable, Matcher, Program, text_of};
 use super::{Address, Dispatch};
-use crate::message::json::Document;
+use crate::message::json::{Body, Flaw};
 use crate::message::{Envelope, Reason, ReasonCode};
 
 /// A route's way to select bindings, which it knows by their positions in the route.
@@ -76,19 +76,34 @@ impl Resolver {
 
     /// Why it has selected nothing.
     #[cold]
-    pub fn refusal(&self, envelope: &Envelope, json: &Document<'_>) -> Reason {
-        let (code, detail) = match (&self.method, json.flaw()) {
-            (Method::Bridges(table), _) => return table.refusal(envelope),
-            (_, None) => (
+    pub fn refusal(&self, envelope: &Envelope) -> Reason {
+        match &self.method {
+            Method::Bridges(table) => table.refusal(envelope),
+            _ => Reason::new(
                 ReasonCode::Unmatched,
                 "no rule matches, and there is no `default_binding`",
             ),
-            (_, Some(_)) => (
-                ReasonCode::Unmatched,
-                "the payload is not JSON, no rule matches, and there is no `default_binding`",
-            ),
+        }
+    }
+
+    /// After [`select`](Self::select) has met `flaw`: whether the selection depends on what cannot be read. An index
+    /// may read more than the rules need.
+    #[cold]
+    pub fn confirm(
+        &self,
+        flaw: Flaw,
+        envelope: &Envelope,
+        body: &mut Body<'_>,
+    ) -> Result<(), Flaw> {
+        let (Method::FirstRule(rules) | Method::EveryRule(rules)) = &self.method else {
+            return Err(flaw);
         };
-        Reason::new(code, detail)
+        for rule in &rules.matchers {
+            if rule.matches(envelope, body)? && matches!(self.method, Method::FirstRule(_)) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Fills the empty `out` with a dispatch, still without its address, for each selected binding.
@@ -96,23 +111,23 @@ impl Resolver {
     pub fn select(
         &self,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         scratch: &mut Scratch,
         out: &mut Vec<Dispatch>,
     ) {
         match &self.method {
             Method::Fixed(count) => out.extend((0..*count).map(dispatch)),
             Method::FirstRule(rules) => {
-                let rule = rules.program.first(envelope, json);
+                let rule = rules.program.first(envelope, body);
                 out.extend(rule.map(|rule| dispatch(rules.bindings[rule as usize])));
             }
             Method::EveryRule(rules) => {
                 if scratch.is_selected.len() < self.selectable.len() {
                     scratch.is_selected.resize(self.selectable.len(), false);
                 }
-                rules.select_all(envelope, json, scratch, out);
+                rules.select_all(envelope, body, scratch, out);
             }
-            Method::Bridges(table) => table.select(envelope, json, scratch, out),
+            Method::Bridges(table) => table.select(envelope, body, scratch, out),
             Method::HeaderMap { header, bindings } => {
                 out.extend(look_up(header, bindings, envelope).map(dispatch));
             }
@@ -121,7 +136,7 @@ impl Resolver {
                 binding_ids,
                 fans_out,
             } => {
-                let mut message = Inspection { envelope, json };
+                let mut message = Inspection { envelope, body };
                 let matching = (0..)
                     .zip(binding_ids)
                     .filter(|(_, id)| function.matches(&mut message, id))
@@ -139,11 +154,11 @@ impl Rules {
     fn select_all(
         &self,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         scratch: &mut Scratch,
         out: &mut Vec<Dispatch>,
     ) {
-        self.program.all(envelope, json, &mut scratch.rules);
+        self.program.all(envelope, body, &mut scratch.rules);
         for &rule in &scratch.rules {
             let binding = self.bindings[rule as usize];
             if !std::mem::replace(&mut scratch.is_selected[binding as usize], true) {

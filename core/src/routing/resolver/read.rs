@@ -35,6 +35,7 @@ const RULE_KEYS: &[Key] = &[
         Shape::Text,
         "The binding that the rule selects.",
     ),
+    Matcher::WHEN,
     Matcher::MATCH,
     Matcher::HEADERS,
     Matcher::SELECTOR,

@@ -9,7 +9,7 @@ mod writer;
 use smallvec::SmallVec;
 
 use super::matching::{Digits, Field, text_of};
-use crate::message::json::{Document, Flaw};
+use crate::message::json::Body;
 use crate::message::{Envelope, Value, excerpt, words};
 use crate::ports::AddressStyle;
 use levels::Levels;
@@ -92,21 +92,21 @@ impl Template {
     pub fn render(
         &self,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         separator: u8,
         out: &mut Address,
     ) -> Result<(), String> {
         let out = &mut Writer::new(out);
         out.append(self.head.as_bytes());
         for placeholder in &self.placeholders {
-            let result = match placeholder.field.value(envelope, json) {
+            let result = match placeholder.field.value(envelope, body) {
                 Some(Value::Text(text)) if placeholder.takes_as_it_is(text, out) => {
                     out.append(text);
                     out.append(placeholder.tail.as_bytes());
                     continue;
                 }
                 Some(value) => placeholder.append(value, self.style, separator, out),
-                None => Err(placeholder.absence(json).into()),
+                None => Err(placeholder.absence().into()),
             };
             result.map_err(|cause| format!("`{{{}}}` {cause}", placeholder.written))?;
         }
@@ -239,13 +239,13 @@ impl Placeholder {
             )
     }
 
-    fn absence(&self, json: &Document<'_>) -> &'static str {
-        match (&self.field, json.flaw()) {
-            (Field::Payload(_), Some(Flaw::NotJson)) => "is missing: the payload is not JSON",
-            (Field::Payload(_), _) => "is missing: the payload has no value at that path",
-            (Field::Header(_), _) => "is missing: the message has no such header",
-            (Field::Source | Field::MqttTopic, _) => "is missing: the message has no source",
-            (Field::Subject, _) => "is missing: the message has no subject",
+    fn absence(&self) -> &'static str {
+        match &self.field {
+            Field::Payload(_) => "is missing: the payload has no value at that path",
+            Field::Header(_) => "is missing: the message has no such header",
+            Field::Source | Field::MqttTopic => "is missing: the message has no source",
+            Field::Property(_) => "is missing: the message has no such property",
+            Field::Subject => "is missing: the message has no subject",
         }
     }
 }

@@ -67,7 +67,7 @@ fn an_unusable_value_is_a_dead_letter_that_names_binding_and_placeholder() {
     }
     for (address, cause) in [
         ("{v}", "no such header"),
-        ("{$.a}", "the payload is not JSON"),
+        ("{$.a}", "no value at that path"),
         ("{source[2]}", "too few levels"),
         ("{source[2:]}", "too few levels"),
         ("{source[-3]}", "too few levels"),

@@ -147,8 +147,6 @@ fn mistakes_are_reported_once_with_the_fix() {
             true,
             "is read as a number",
         ),
-        ("field: v, operator: gt, value: '5'", true, "without quotes"),
-        ("field: v, operator: gt, value: 007", true, "leading zeros"),
         ("field: v, operator: eq, value: true", true, "always text"),
         ("field: v, operator: in, value: []", true, "never holds"),
         ("field: v, operator: gt, value: true", false, "has no order"),

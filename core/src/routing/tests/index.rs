@@ -6,7 +6,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::message::json::{Buffers, Document};
+use crate::message::json::{Body, BodyBuffers};
 use crate::routing::matching::{Matcher, Program, shadows};
 
 /// Values that one language or another takes for equal, as JSON and so as YAML.
@@ -138,11 +138,11 @@ fn matchers(rules: &[String]) -> Vec<Matcher> {
     matchers
 }
 
-/// The result of `search`, and whether it found the payload to be no JSON, which takes a parse.
-fn run<T>(search: impl FnOnce(&mut Document<'_>) -> T) -> (T, bool) {
-    let mut buffers = Buffers::default();
-    let mut json = Document::new(&mut buffers, 8);
-    (search(&mut json), json.flaw().is_some())
+/// The result of `search`, in which the paths of an unsound payload are missing.
+fn run<T>(search: impl FnOnce(&mut Body<'_>) -> T) -> T {
+    let mut buffers = BodyBuffers::default();
+    buffers.terms.is_lenient = true;
+    search(&mut Body::new(&mut buffers, &Limits::default()))
 }
 
 proptest! {
@@ -156,18 +156,18 @@ proptest! {
             let mut unsound = message(line);
             unsound.set_payload(b"{");
             for envelope in [message(line), unsound] {
-                let holds = |rule: u32, json: &mut Document<'_>| matchers[rule as usize].matches(&envelope, json);
+                let holds = |rule: u32, body: &mut Body<'_>| matchers[rule as usize].matches(&envelope, body) == Ok(true);
                 let positions = || 0..matchers.len() as u32;
-                let first = run(|json| positions().find(|&rule| holds(rule, json)));
-                prop_assert_eq!(run(|json| program.first(&envelope, json)), first, "{}", line);
+                let first = run(|body| positions().find(|&rule| holds(rule, body)));
+                prop_assert_eq!(run(|body| program.first(&envelope, body)), first, "{}", line);
 
-                let all: (Vec<_>, _) = run(|json| positions().filter(|&rule| holds(rule, json)).collect());
+                let all: Vec<_> = run(|body| positions().filter(|&rule| holds(rule, body)).collect());
                 let mut found = Vec::new();
-                let ((), parsed) = run(|json| program.all(&envelope, json, &mut found));
-                prop_assert_eq!(&(found, parsed), &all, "{}", line);
+                run(|body| program.all(&envelope, body, &mut found));
+                prop_assert_eq!(&found, &all, "{}", line);
 
-                for earlier in all.0.iter().filter_map(|&rule| shadows[rule as usize]) {
-                    prop_assert!(all.0.contains(&(earlier as u32)), "rule {} on {}", earlier, line);
+                for earlier in all.iter().filter_map(|&rule| shadows[rule as usize]) {
+                    prop_assert!(all.contains(&(earlier as u32)), "rule {} on {}", earlier, line);
                 }
             }
         }
@@ -203,7 +203,7 @@ fn the_payload_is_left_alone_until_a_rule_gets_as_far_as_a_path() {
     let mut setup = Setup::new(&["early", "payload", "default"]);
     setup.limits.max_json_depth = 2;
     let by_tenant = (0..5).map(|tenant| {
-        format!("{{binding_id: b1, match: [{{field: $.t, operator: eq, value: {tenant}}}, {{field: json, operator: exists}}]}}")
+        format!("{{binding_id: b1, match: [{{field: $.t, operator: eq, value: {tenant}}}, {{field: body, operator: exists}}]}}")
     });
     let route = setup.route(&format!(
         "resolver: {{type: rules, default_binding: b2, rules: [{{binding_id: b0, headers: {{early: 1}}}}, {}]}}",
@@ -215,9 +215,9 @@ fn the_payload_is_left_alone_until_a_rule_gets_as_far_as_a_path() {
             &format!(r#"{{"headers": {{{headers}}}, "payload": [[[[1]]]]}}"#),
         )
     };
-    assert_eq!(too_deep(r#""early": 1, "json": 1"#), "early");
+    assert_eq!(too_deep(r#""early": 1, "body": 1"#), "early");
     assert_eq!(too_deep(""), "default");
-    assert_has(&too_deep(r#""json": 1"#), "nests too deeply");
+    assert_has(&too_deep(r#""body": 1"#), "nests too deeply");
 }
 
 #[test]

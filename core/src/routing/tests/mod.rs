@@ -123,6 +123,7 @@ fn outcome(route: &Route, line: &str) -> String {
                 .map(|dispatch| str::from_utf8(&dispatch.address).unwrap());
             addresses.collect::<Vec<_>>().join(" ")
         }
+        Verdict::Split(_) => unreachable!("these routes have no processors"),
         Verdict::Filtered(reason) => format!("dropped {reason}"),
         Verdict::DeadLetter { reason, .. } => format!("dead {reason}"),
     }

@@ -171,6 +171,10 @@ impl<'a> Section<'a> {
                 self.report.note_misspelt(self.position, likely);
                 format!("did you mean `{likely}`?")
             }
+            (None, None) if name.bytes().all(|byte| byte.is_ascii_digit()) => {
+                "a comma ends the value before it, so write a number without one, as in 1000 or 1.5"
+                    .into()
+            }
             (None, None) if names.is_empty() => "remove it, as nothing can be set here".into(),
             (None, None) => format!("the keys here are {}", names.join(", ")),
         }

@@ -24,6 +24,15 @@ struct Fatal(Position, String);
 ///
 /// Problems go to `report`. The result is `None` if they leave no tree worth reading.
 pub fn parse_yaml(bytes: &[u8], report: &Report, variable: Lookup<'_>) -> Option<Node> {
+    parse(bytes, report, Some(variable))
+}
+
+/// As [`parse_yaml`], for a file that is no config, and so has no variables.
+pub fn parse_yaml_as_written(bytes: &[u8], report: &Report) -> Option<Node> {
+    parse(bytes, report, None)
+}
+
+fn parse(bytes: &[u8], report: &Report, variable: Option<Lookup<'_>>) -> Option<Node> {
     text::decode(bytes)
         .and_then(|text| tree::build(text, report, variable))
         .map_err(|Fatal(position, message)| report.add(Severity::Error, position, message))

@@ -29,7 +29,7 @@ struct Builder<'a> {
     cursor: Cursor<'a>,
     parser: Parser<'a, StrInput<'a>>,
     report: &'a Report,
-    variable: Lookup<'a>,
+    variable: Option<Lookup<'a>>,
     anchors: HashMap<usize, Anchored>,
     size_bytes: usize,
 }
@@ -43,7 +43,11 @@ enum Role {
 
 type Located<'a> = (Event<'a>, Position);
 
-pub(super) fn build(text: &str, report: &Report, variable: Lookup<'_>) -> Result<Node, Fatal> {
+pub(super) fn build(
+    text: &str,
+    report: &Report,
+    variable: Option<Lookup<'_>>,
+) -> Result<Node, Fatal> {
     // The parser reads a whole `[...]` or `{...}` ahead, at 200 bytes an item, before it gives
     // out the first. So items that could never fit in the tree are refused unread.
     let commas = text.bytes().filter(|byte| *byte == b',').count();
@@ -163,8 +167,11 @@ impl<'a> Builder<'a> {
     }
 
     fn scalar(&mut self, mut scalar: Scalar, role: Role, at: Position) -> Result<Content, Fatal> {
-        if role == Role::Value && scalar.text.contains("${") {
-            let (text, problems) = variables::expand(&scalar.text, self.variable);
+        if let Some(variable) = self.variable
+            && role == Role::Value
+            && scalar.text.contains("${")
+        {
+            let (text, problems) = variables::expand(&scalar.text, variable);
             if text.len() > FILE_BYTES_MAX {
                 let message = "with its variables this value exceeds 16 MiB; shorten them";
                 return Err(Fatal(at, message.into()));

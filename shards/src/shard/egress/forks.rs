@@ -20,15 +20,24 @@ impl Forks {
         if count == 1 {
             return origin;
         }
+        self.open(origin, count, shard).1
+    }
+
+    /// As [`split`](Self::split), with a fork even for one part.
+    pub fn open(&mut self, origin: Origin, count: usize, shard: usize) -> (ForkIndex, Origin) {
         let slot = self.0.insert(Fork {
             origin,
             awaited: count,
             worst: Ending::Safe,
         });
-        Origin {
-            shard: shard as u16,
-            waiter: Waiter::Fork { slot: slot.into() },
-        }
+        let slot = slot.into();
+        (
+            slot,
+            Origin {
+                shard: shard as u16,
+                waiter: Waiter::Fork { slot },
+            },
+        )
     }
 
     /// Ends one part. If it was the last, returns who waits for the whole and how that has ended.

@@ -54,6 +54,11 @@ impl Egress {
         self.lanes.take_news()
     }
 
+    /// A fork with the origin for each of `count` parts of a message.
+    pub fn fork(&mut self, origin: Origin, count: usize, pass: Pass<'_>) -> (ForkIndex, Origin) {
+        self.forks.open(origin, count, pass.orders.shard)
+    }
+
     /// Ends one delivery of a fork. If it was the last, returns who waits for the whole and how that has ended.
     pub fn end_fork(&mut self, fork: ForkIndex, ending: Ending) -> Option<(Origin, Ending)> {
         self.forks.finish(fork, ending)

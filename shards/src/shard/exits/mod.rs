@@ -5,7 +5,7 @@ pub(crate) mod dead_letter;
 
 use shardbridge_core::message::{Reason, ReasonCode};
 use shardbridge_core::ports::{Fault, ScratchRange};
-use shardbridge_core::routing::Disposal;
+use shardbridge_core::routing::{Disposal, Redo};
 use shardbridge_core::time::Moment;
 use typed_index_collections::TiVec;
 
@@ -15,7 +15,7 @@ use super::mail::writer::Writer;
 use super::pass::Pass;
 use super::work::{Delivery, Ending, Job, Message, Origin, Waiter};
 use crate::observe::metrics::{Detail, LegTally, RouteMetrics, RouteSnapshot, Stage};
-use crate::store::{DeadLetter, FailedIn, StoreError};
+use crate::store::{DeadLetter, FailedIn, StoreError, original_of};
 use crate::topology::{LegIndex, RouteIndex, Topology};
 
 /// The ways by which a message, or the news of its end, leaves a shard.
@@ -221,7 +221,7 @@ impl Exits {
         self.legs[delivery.leg].last_ending = pass.now.moment;
         let leg = pass.topology.leg(delivery.leg);
         let origin = delivery.message.origin;
-        let letter = DeadLetter {
+        let mut letter = DeadLetter {
             binding: Some(leg.binding.id.clone()),
             stage: FailedIn::Delivery,
             address: delivery.address.into_vec(),
@@ -233,6 +233,12 @@ impl Exits {
                 pass,
             )
         };
+        if let Some(original) = original_of(&letter.envelope) {
+            letter.envelope = original;
+            letter.set_redo(Redo::All);
+        } else if !pass.topology.route(leg.route).changes_messages() {
+            letter.set_redo(Redo::Processors);
+        }
         self.dispose(leg.route, origin, letter, pass);
     }
 

@@ -142,6 +142,11 @@ impl Inlet {
         self.window.open(slot)
     }
 
+    /// Counts more bytes for a message that its route has made larger.
+    pub fn grow(&mut self, slot: SlotIndex, size_bytes: usize) {
+        self.window.grow(slot, size_bytes);
+    }
+
     /// Removes the next message that may be acknowledged.
     #[inline]
     pub fn pop_safe(&mut self) -> Option<Slot> {

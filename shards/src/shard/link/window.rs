@@ -70,6 +70,11 @@ impl Window {
         index
     }
 
+    pub fn grow(&mut self, index: SlotIndex, size_bytes: usize) {
+        self.slots[index].size_bytes += size_bytes;
+        self.size_bytes += size_bytes;
+    }
+
     #[inline]
     pub fn complete(&mut self, index: SlotIndex) {
         let slot = &mut self.slots[index];

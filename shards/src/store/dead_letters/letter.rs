@@ -4,6 +4,7 @@ use std::fmt;
 
 use shardbridge_core::message::{Envelope, Reason};
 use shardbridge_core::ports::ScratchRange;
+use shardbridge_core::routing::Redo;
 
 use crate::store::entry_id::EntryId;
 
@@ -12,7 +13,7 @@ use crate::store::entry_id::EntryId;
 pub enum FailedIn {
     /// It has no destination yet. The envelope is as it was received.
     Routing,
-    /// Its binding and address are decided. The envelope is as it was to be sent.
+    /// Its binding and address are decided. [`DeadLetter::redo`] says what its envelope has been through.
     Delivery,
 }
 
@@ -53,7 +54,32 @@ pub struct DeadLetter {
     pub payload: Option<ScratchRange>,
 }
 
+/// The annotation of a letter that failed in delivery and has not been through its processors.
+const REDO: &str = "shardbridge.redo";
+
 impl DeadLetter {
+    /// How much of its route it must go through again, if it failed in delivery. `None` if it is as it was to be sent.
+    pub fn redo(&self) -> Option<Redo> {
+        match self.envelope.annotation(REDO)?.as_str()? {
+            "all" => Some(Redo::All),
+            _ => Some(Redo::Processors),
+        }
+    }
+
+    /// One that fails again stays what it was.
+    pub(crate) fn set_redo(&mut self, redo: Redo) {
+        if self.redo().is_none() {
+            self.envelope.annotate(
+                REDO,
+                if redo == Redo::All {
+                    "all"
+                } else {
+                    "processors"
+                },
+            );
+        }
+    }
+
     pub(super) fn payload_bytes(&self) -> u64 {
         let in_memory = self.envelope.payload().len() as u64;
         let scratch = self.payload.as_ref();

@@ -319,7 +319,7 @@ impl Session {
                 next.packet_id = self.last_packet_id;
             }
             let properties = PublishProperties {
-                user_properties: next.message.headers(),
+                user_properties: next.message.as_published().0,
                 subscription_identifiers: next.subscription.into_iter().collect(),
                 ..PublishProperties::default()
             };
@@ -329,7 +329,7 @@ impl Session {
                 ..Publish::new(
                     next.message.source(),
                     next.qos,
-                    next.message.payload(),
+                    next.message.as_published().1,
                     Some(properties),
                 )
             };

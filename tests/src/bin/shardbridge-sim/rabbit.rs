@@ -339,14 +339,14 @@ impl Rabbit {
                     ..Default::default()
                 });
                 let mut table = FieldTable::default();
-                for (name, value) in message.headers() {
+                for (name, value) in message.as_published().0 {
                     table.insert(name.into(), AMQPValue::LongString(value.into()));
                 }
                 send_content(
                     id,
                     deliver,
                     AMQPProperties::default().with_headers(table),
-                    &message.payload(),
+                    &message.as_published().1,
                     actions,
                 );
                 client

@@ -68,7 +68,7 @@ impl World {
         self.drain()?;
         for stream in 0..self.scenario.streams.len() {
             let message = self.oracle.fresh_message(stream);
-            self.publish(message);
+            self.publish(&[message]);
         }
         self.drain()?;
         self.stop_all()?;

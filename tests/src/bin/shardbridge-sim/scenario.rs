@@ -176,7 +176,10 @@ impl Scenario {
             .map(|_| {
                 let is_auto = !is_storm || chance.bool();
                 let has_outbox = is_auto || chance.bool();
+                let mut habits = Rng::with_seed(!chance.get_seed());
                 let stream = Stream {
+                    is_batched: is_storm && habits.u8(..4) == 0,
+                    dedupes: habits.u8(..4) == 0,
                     keys: one_of(chance, [1, 4, 24]),
                     has_outbox,
                     is_auto,

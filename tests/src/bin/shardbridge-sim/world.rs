@@ -25,6 +25,7 @@ pub const START: Moment = Moment::from_nanos(1_800_000_000_000_000_000);
 /// Far more than any run needs. Beyond it, something is spinning.
 const STEPS_MAX: u64 = 5_000_000;
 
+const BATCH_MESSAGES_MAX: usize = 5;
 /// How long a message may take to a healthy target: from a broker that drops, and from a queue.
 const ISOLATION: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(4)];
 /// A stock Mosquitto's window. Its queue is cut to a tenth, as the traffic is slow.
@@ -285,10 +286,13 @@ impl World {
         };
         match chore {
             Chore::Publish { stream, count } if !self.is_healed && self.is_open(stream) => {
-                for _ in 0..count {
-                    let message = self.oracle.next_message(stream);
-                    self.publish(message);
-                }
+                let messages = Vec::from_iter((0..count).map(|_| self.oracle.next_message(stream)));
+                let size = if self.scenario.streams[stream].is_batched {
+                    BATCH_MESSAGES_MAX
+                } else {
+                    1
+                };
+                messages.chunks(size).for_each(|batch| self.publish(batch));
             }
             Chore::Inject(fault) if !self.is_healed => self.inject(fault),
             Chore::Publish { .. } | Chore::Inject(_) => {}
@@ -314,8 +318,12 @@ impl World {
         }
     }
 
-    /// Gives a message to its source.
-    pub fn publish(&mut self, message: Message) {
+    /// Gives messages to their source, as one.
+    pub fn publish(&mut self, batch: &[Message]) {
+        let mut message = batch[batch.len() - 1].clone();
+        if self.scenario.streams[message.stream].is_batched {
+            message.batch = batch.to_vec();
+        }
         if self.scenario.climate == Climate::BadTarget {
             self.published_at.insert(message.id, self.now);
         }

@@ -34,6 +34,7 @@ pub(super) fn plan_all(endpoints: &Endpoints<'_>, paths: &mut Paths) -> Vec<Link
             receivers: vec![ReceiverPlan {
                 id: receiver.id.clone(),
                 text_headers: options.format == Format::Raw,
+                is_http: true,
                 ..ReceiverPlan::default()
             }],
             senders: Vec::new(),

@@ -34,6 +34,7 @@ impl Condition {
         let test = match &self.test {
             Test::Equal(literal) => format!("eq {literal:?}"),
             Test::Unequal(literal) => format!("ne {literal:?}"),
+            Test::Different(literal) => format!("!= {literal:?}"),
             Test::Prefix(prefix) => format!("prefix {prefix:?}"),
             Test::Contains(finder) => format!("contains {:?}", finder.needle()),
             Test::Regex(pattern) => format!("regex {:?}", pattern.as_str()),
@@ -94,8 +95,7 @@ impl Test {
                 Self::Prefix(_)
                 | Self::Contains(_)
                 | Self::Regex(_)
-                | Self::Unequal(Literal::Text(_))
-                | Self::Order(Literal::Text(_), _),
+                | Self::Unequal(Literal::Text(_)),
             ) => self.accepts(Value::Text(text)),
             (
                 Literal::Number(number),

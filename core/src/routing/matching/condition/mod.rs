@@ -9,8 +9,9 @@ use memchr::memmem::Finder;
 use super::check::{shown_bare, shown_typed};
 use super::literal::{Literal, LiteralSet};
 use super::pattern::Pattern;
+use super::slips::{Purpose, refuse_slip};
 use super::{Check, Digits, Field, describe, text_of};
-use crate::message::json::Document;
+use crate::message::json::Body;
 use crate::message::{Envelope, Value};
 use crate::ports::ReceiverPlan;
 use crate::syntax::{Content, Key, Section, Setting, Shape};
@@ -48,9 +49,11 @@ pub(super) struct Condition {
     written: String,
 }
 
-enum Test {
+pub(super) enum Test {
     Equal(Literal),
     Unequal(Literal),
+    /// Unlike `Unequal`, it also holds for a value of another type.
+    Different(Literal),
     Prefix(Box<[u8]>),
     Contains(Box<Finder<'static>>),
     Regex(Box<Pattern>),
@@ -64,7 +67,7 @@ impl Condition {
         Key::new(
             "field",
             Shape::Text,
-            "`subject`, `source`, `header.NAME`, a header's name or a `$.` path.",
+            "`subject`, `source`, `header.NAME`, a header's name, `properties.NAME` or a `$.` path.",
         ),
         Key::new(
             "operator",
@@ -80,6 +83,15 @@ impl Condition {
         ),
     ];
 
+    /// One that no user wrote, and no explanation shows.
+    pub fn new(field: Field, test: Test) -> Self {
+        Self {
+            field,
+            test,
+            written: String::new(),
+        }
+    }
+
     pub fn read(entry: &Section<'_>, receiver: &ReceiverPlan) -> Option<Self> {
         let field = entry
             .require("field", "header.region")
@@ -87,7 +99,7 @@ impl Condition {
         let field_is_text = match field {
             Some(Field::Subject | Field::Source | Field::MqttTopic) => true,
             Some(Field::Header(_)) => receiver.text_headers,
-            Some(Field::Payload(_)) | None => false,
+            Some(Field::Property(_) | Field::Payload(_)) | None => false,
         };
         let test = Test::read(entry, field_is_text);
         Some(Self {
@@ -97,21 +109,21 @@ impl Condition {
         })
     }
 
-    pub fn check(&self, envelope: &Envelope, json: &mut Document<'_>) -> Check {
+    pub fn check(&self, envelope: &Envelope, body: &mut Body<'_>) -> Check {
         Check {
             test: self.written.clone(),
-            saw: describe(self.field.value(envelope, json)),
-            holds: self.holds(envelope, json),
+            saw: describe(self.field.value(envelope, body)),
+            holds: self.holds(envelope, body),
         }
     }
 
     #[inline]
-    pub fn holds(&self, envelope: &Envelope, json: &mut Document<'_>) -> bool {
+    pub fn holds(&self, envelope: &Envelope, body: &mut Body<'_>) -> bool {
         match self.test {
-            Test::Exists(wanted) => self.field.exists(envelope, json) == wanted,
+            Test::Exists(wanted) => self.field.exists(envelope, body) == wanted,
             _ => self
                 .field
-                .value(envelope, json)
+                .value(envelope, body)
                 .is_some_and(|value| self.test.accepts(value)),
         }
     }
@@ -131,12 +143,10 @@ impl Test {
         Some(match operator {
             Operator::Eq => Self::Equal(literal(&single(value("eu")?)?)?),
             Operator::Ne => Self::Unequal(literal(&single(value("eu")?)?)?),
-            Operator::Prefix => Self::Prefix(single(value("eu-")?)?.text()?.as_bytes().into()),
-            Operator::Contains => Self::Contains(
-                Finder::new(single(value("west")?)?.text()?)
-                    .into_owned()
-                    .into(),
-            ),
+            Operator::Prefix => Self::Prefix(text(value("eu-")?)?.as_bytes().into()),
+            Operator::Contains => {
+                Self::Contains(Finder::new(text(value("west")?)?).into_owned().into())
+            }
             Operator::Regex => Self::Regex(Pattern::read(&value("'^eu-'")?)?.into()),
             Operator::Order(accepts) => {
                 Self::Order(Literal::read_for_order(&value("5")?)?, accepts)
@@ -163,6 +173,7 @@ impl Test {
         match self {
             Self::Equal(literal) => literal.equals(value) == Some(true),
             Self::Unequal(literal) => literal.equals(value) == Some(false),
+            Self::Different(literal) => literal.equals(value) != Some(true),
             Self::Prefix(prefix) => text_is(value, |text| text.starts_with(prefix)),
             Self::Contains(finder) => text_is(value, |text| finder.find(text).is_some()),
             Self::Regex(regex) => text_is(value, |text| regex.is_match(text)),
@@ -176,6 +187,11 @@ impl Test {
 #[inline]
 fn text_is(value: Value<'_>, test: impl FnOnce(&[u8]) -> bool) -> bool {
     text_of(value, &mut Digits::default()).is_some_and(test)
+}
+
+fn text(value: Setting<'_>) -> Option<&str> {
+    refuse_slip(&value, Purpose::Comparing)?;
+    single(value)?.text()
 }
 
 fn single(value: Setting<'_>) -> Option<Setting<'_>> {

@@ -13,7 +13,7 @@ use super::clause::Clause;
 use super::lookup::LookupTable;
 use super::probe::Probe;
 use crate::message::Envelope;
-use crate::message::json::Document;
+use crate::message::json::Body;
 
 pub(super) struct Index {
     root: Node,
@@ -85,9 +85,9 @@ impl Findings for Vec<u32> {
 
 impl Index {
     #[inline]
-    pub fn search(&self, envelope: &Envelope, json: &mut Document<'_>, found: &mut impl Findings) {
+    pub fn search(&self, envelope: &Envelope, body: &mut Body<'_>, found: &mut impl Findings) {
         if !(self.root.tables.is_empty() && self.root.scanned.is_empty()) {
-            self.search_node(&self.root, envelope, json, found);
+            self.search_node(&self.root, envelope, body, found);
         }
     }
 
@@ -95,14 +95,14 @@ impl Index {
         &self,
         node: &Node,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         found: &mut impl Findings,
     ) {
         let mut scanned = node.scanned.iter().peekable();
         for table in &node.tables {
             // Going by the order of the rules spares all that lies behind an early match.
             while let Some(entry) = scanned.next_if(|entry| entry.rule < table.first_rule) {
-                if !self.try_entry(*entry, envelope, json, found) {
+                if !self.try_entry(*entry, envelope, body, found) {
                     return;
                 }
             }
@@ -111,16 +111,16 @@ impl Index {
             }
             let bucket = table
                 .probe
-                .with_key(envelope, json, |key| table.buckets.get(key));
+                .with_key(envelope, body, |key| table.buckets.get(key));
             match bucket.flatten() {
-                Some(Bucket::One(entry)) => _ = self.try_entry(*entry, envelope, json, found),
+                Some(Bucket::One(entry)) => _ = self.try_entry(*entry, envelope, body, found),
                 Some(Bucket::Many(node)) => {
-                    self.search_node(&table.nodes[*node as usize], envelope, json, found)
+                    self.search_node(&table.nodes[*node as usize], envelope, body, found)
                 }
                 None => {}
             }
         }
-        scanned.all(|entry| self.try_entry(*entry, envelope, json, found));
+        scanned.all(|entry| self.try_entry(*entry, envelope, body, found));
     }
 
     /// Returns whether the entry was still of interest.
@@ -129,14 +129,14 @@ impl Index {
         &self,
         entry: Entry,
         envelope: &Envelope,
-        json: &mut Document<'_>,
+        body: &mut Body<'_>,
         found: &mut impl Findings,
     ) -> bool {
         if entry.rule >= found.end() {
             return false;
         }
         let remainder = &self.remainders[entry.remainder.get() as usize - 1];
-        if remainder.iter().all(|clause| clause.holds(envelope, json)) {
+        if remainder.iter().all(|clause| clause.holds(envelope, body)) {
             found.add(entry.rule);
         }
         true

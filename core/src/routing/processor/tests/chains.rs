@@ -27,7 +27,7 @@ fn a_filter_passes_drops_or_routes_in_each_language() {
             ("route, route_to: b", "b", "a"),
         ] {
             let route = route_through(&filter(&format!("{test}, action: {action}")));
-            for (line, expected) in [(hot, if_hot), (r#"{"payload_base64": "/w=="}"#, if_not)] {
+            for (line, expected) in [(hot, if_hot), (r#"{"payload_base64": "T04="}"#, if_not)] {
                 let mut envelope = message(line);
                 assert_eq!(outcome(&route, &mut envelope), expected, "{test} {action}");
                 assert_eq!(envelope, message(line));

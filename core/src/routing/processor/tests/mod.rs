@@ -1,7 +1,10 @@
 //! Processors are written in YAML and messages as lines, as users write them.
 
 mod chains;
+mod masking;
+mod payloads;
 mod transforms;
+mod unpacking;
 
 use std::sync::Arc;
 
@@ -9,7 +12,7 @@ use crate::compile::tests::Planner;
 use crate::message::Envelope;
 use crate::ports::Transport;
 use crate::routing::extension::{Extensions, Processed};
-use crate::routing::{Route, Verdict, Workspace};
+use crate::routing::{DryRun, Route, Verdict, Workspace};
 use crate::{compile, line};
 
 /// Sends everything to `a`, unless `$.to` is `b`.
@@ -76,9 +79,34 @@ fn outcome(route: &Route, envelope: &mut Envelope) -> String {
                 .map(|dispatch| route.bindings[dispatch.binding as usize].id.as_str())
                 .collect()
         }
+        Verdict::Split(pieces) => format!("split into {}", pieces.len()),
         Verdict::Filtered(reason) => format!("dropped {reason}"),
         Verdict::DeadLetter { reason, .. } => format!("dead {reason}"),
     }
+}
+
+/// Each payload that a route delivers, or why it delivers none, for each message that `envelope` ends as.
+fn results(route: &Route, envelope: Envelope) -> String {
+    let messages = DryRun::of(route, envelope, 0).messages;
+    let shown = messages.iter().map(|piece| match piece.verdict.reason() {
+        Some(reason) => format!("{} {reason}", piece.verdict.outcome()),
+        None => String::from_utf8_lossy(piece.envelope.payload()).into(),
+    });
+    Vec::from_iter(shown).join(" | ")
+}
+
+/// A route with one processor, whose keys these are.
+fn with(keys: &str) -> Arc<Route> {
+    route(
+        &format!("{{id: p, {keys}}}"),
+        "processors: [p], bindings: [a]",
+    )
+}
+
+fn gzip(content: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut encoder, content).unwrap();
+    encoder.finish().unwrap()
 }
 
 #[track_caller]

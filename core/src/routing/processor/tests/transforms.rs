@@ -123,7 +123,7 @@ fn a_splice_keeps_every_other_byte() {
             "{\"z\":1e999,\"a\":{\"b\":{\"c\":7}}\n}",
         ),
         ("$.a.b", r#"{"a":{ }}"#, r#"{"a":{"b":7 }}"#),
-        ("$.a", r#"{"a":1,"\u0061":2}"#, r#"{"a":1,"\u0061":7}"#),
+        ("$.a", r#"{"a":1,"\u0061":2}"#, r#"{"\u0061":7}"#),
         ("$[-1].a", "[1, {}]", r#"[1, {"a":7}]"#),
         (r#"$["q\""]"#, "{}", r#"{"q\"":7}"#),
         ("$", "no JSON", "7"),
@@ -175,31 +175,55 @@ fn whole_values_move_with_all_their_digits() {
 }
 
 #[test]
-fn an_unsound_payload_goes_on_untouched_unless_a_mapping_is_required() {
-    let optional = transform(
-        "{source: $.a, target: header.a}, {source: $.b, target: header.b, default: '5', transform: int}, \
-         {source: none, target: $.c, default: 1}",
-    );
+fn a_mapping_that_needs_an_unsound_payload_stops_the_message() {
     for payload in [
-        &b""[..],
-        b"\xff\x00\xfe",
+        &b"\xff\x00\xfe"[..],
         br#"{"a": 1, "b"#,
         b"{} {}",
         b"{\"a\":\"\xff}",
     ] {
-        let mut envelope = Envelope::new(payload);
-        assert_eq!(outcome(&optional, &mut envelope), "a");
-        assert_eq!(envelope.payload(), payload);
-        assert!(envelope.headers().eq([(&b"b"[..], Value::Int(5))]));
-        for mapping in ["source: $.a, target: header.a", "source: h, target: $.a"] {
-            let failure = payload_after(mapping, payload);
-            assert_has(&failure, "dead processor_error");
-            assert_has(&failure, "the payload is not JSON");
+        for mapping in [
+            "source: $.a, target: header.a, default: 5",
+            "source: h, target: $.a",
+        ] {
+            assert_has(&payload_after(mapping, payload), "dead unreadable");
         }
+        assert_eq!(
+            mapped("source: h, target: subject", payload)
+                .unwrap()
+                .payload(),
+            payload
+        );
     }
     assert_has(
         &payload_after("source: $.a, target: subject", "{}"),
         "the source is missing",
+    );
+}
+
+#[test]
+fn constants_and_expressions_reach_headers_properties_and_the_payload() {
+    let route = transform(
+        "{target: header.site, value: north}, {target: $.tags, value: {a: [1, null]}}, {target: $.owner, source: $.new, default: null}, \
+         {target: properties.correlation_id, source: properties.id}, {target: properties.reply_to, remove: true}, \
+         {target: properties.expires_at, expr: \"now + duration('1s')\"}, {target: header.level, expr: 'levels[1]'}",
+    );
+    let mut envelope = message(
+        r#"{"id": "m", "source": "a/b", "properties": {"reply_to": "r"}, "payload": {"owner":"x"}}"#,
+    );
+    let received = envelope.clone();
+    assert_eq!(outcome(&route, &mut envelope), "a");
+    let expected = r#"{"id": "m", "source": "a/b", "headers": {"site": "north", "level": "b"}, "properties": {"correlation_id": "m", "expires_at": 1000}, "payload": {"owner":null,"tags":{"a":[1,null]}}}"#;
+    assert_eq!(
+        (&envelope, envelope.original()),
+        (&message(expected), Some(&received))
+    );
+    assert_eq!(
+        payload_after(
+            "target: $, expr: \"payload.on ? 'ON' : 'OFF'\"",
+            r#"{"on":true}"#
+        ),
+        "ON"
     );
 }
 

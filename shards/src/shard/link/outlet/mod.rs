@@ -1,12 +1,13 @@
 //! The sending side of a link: deliveries wait here, in order, until their target has them.
 //!
 //! A delivery stays in one place of an arena, whose index is its ticket. That index is in exactly one of
-//! the queue, the link, the keeping of [`blame`], or the line of its [`strict`] key.
+//! the queue, the link, the keeping of [`blame`] or of the [`throttle`], or the line of its [`strict`] key.
 
 mod blame;
 mod held;
 mod refusals;
 mod strict;
+mod throttle;
 mod trial;
 
 use std::collections::VecDeque;
@@ -19,6 +20,7 @@ use shardbridge_core::time::Moment;
 use self::blame::Blame;
 use self::held::{Clearance, Held, HeldIndex, StrictKey};
 use self::strict::StrictKeys;
+use self::throttle::Throttle;
 pub(super) use self::trial::STREAK;
 use crate::shard::arena::Arena;
 use crate::shard::exits::Exits;
@@ -52,6 +54,7 @@ pub(in crate::shard) struct Outlet {
     earliest_timeout: Moment,
     blame: Blame,
     strict: StrictKeys,
+    throttle: Throttle,
     /// Those that want a twin, and some that have left since.
     lingering: Vec<HeldIndex>,
     finished: u64,
@@ -68,6 +71,7 @@ impl Outlet {
             earliest_timeout: Moment::NEVER,
             blame: Blame::new(seed),
             strict: StrictKeys::default(),
+            throttle: Throttle::default(),
             lingering: Vec::new(),
             finished: 0,
             wants_link: false,
@@ -150,6 +154,8 @@ impl Outlet {
         self.queue.clear();
         self.blame.clear();
         self.strict.clear();
+        self.throttle
+            .release(Moment::NEVER, &mut Default::default());
         let mut leaving = Vec::new();
         for Held { delivery, seat, .. } in all {
             sink.lanes.vacate(seat, sink.pass);
@@ -162,8 +168,9 @@ impl Outlet {
         leaving
     }
 
-    /// Lets go of the lines of bindings that a reload has made `pipelined`, ahead of any new delivery.
+    /// Lets go of what an old `rate_limit` holds, and of the lines of bindings that a reload has made `pipelined`, ahead of any new delivery.
     pub fn follow_ordering(&mut self, sink: &mut Sink<'_>) {
+        self.disordered |= self.throttle.release(Moment::NEVER, &mut self.queue);
         let topology = sink.pass.topology;
         let is_strict = |binding: BindingIndex| {
             let mut legs = topology.bindings[binding].legs.iter();
@@ -228,7 +235,9 @@ impl Outlet {
     /// When it next has something to do by itself.
     pub fn deadline(&self) -> Moment {
         if self.lingering.is_empty() {
-            self.earliest_timeout.min(self.blame.deadline())
+            self.earliest_timeout
+                .min(self.blame.deadline())
+                .min(self.throttle.deadline())
         } else {
             Moment::default()
         }
@@ -265,7 +274,16 @@ impl Outlet {
         if !self.blame.is_idle() {
             self.run_timers(sink);
         }
+        self.disordered |= self.throttle.release(pass.now.moment, &mut self.queue);
         while let Some(index) = self.next_to_send() {
+            let rate_limit = &pass.topology.leg(self.held[index].delivery.leg).rate_limit;
+            if let Some(due) = rate_limit
+                .as_ref()
+                .and_then(|limit| limit.wait_until(pass.now.moment))
+            {
+                self.throttle.hold(index, due);
+                continue;
+            }
             let message = &self.held[index].delivery.message;
             if (message.token != UNFENCED || message.envelope.is_expired(pass.now.unix_ms))
                 && self.end_if_void(index, sink)
@@ -303,6 +321,9 @@ impl Outlet {
             (held.send_number, held.sent_at) = (sink.lanes.next_send_number(), pass.now.moment);
             match link.send(Ticket(index.0), outgoing, pass.now) {
                 Offer::Taken => {
+                    rate_limit
+                        .iter()
+                        .for_each(|limit| limit.spend(pass.now.moment));
                     held.timeout =
                         pass.now.moment + pass.topology.route(leg.route).policy.send_timeout;
                     self.earliest_timeout = self.earliest_timeout.min(held.timeout);
