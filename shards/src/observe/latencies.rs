@@ -106,6 +106,8 @@ impl FromIterator<Bucket> for Latencies {
             kept.count += if is_same { next.count } else { 0 };
             is_same
         });
+        // A difference or a sum is far shorter than what it was collected from, and may be kept for long.
+        buckets.shrink_to_fit();
         Self(buckets)
     }
 }

@@ -15,7 +15,7 @@ fn it_accounts_for_every_event_and_leaves_nothing_behind() {
             "-> workshop, at repairs/",
             "-> historian, at factory/",
             "-> dead letter, template_error",
-            "-> dead letter, unmatched",
+            "-> dead letter, unreadable",
         ] {
             assert!(
                 demo.stdout.contains(shown),
