@@ -7,6 +7,7 @@ mod decisions;
 mod drivers;
 mod expressions;
 mod growth;
+mod http;
 mod idle;
 mod many_routes;
 mod outage;
@@ -28,6 +29,11 @@ pub enum Command {
     Routing(routing::Options),
     /// Measures `when` against `match`, and reshaping against serde_json
     Expressions(expressions::Options),
+    /// Measures HTTP to MQTT against a bare server, and a webhook that takes 50 ms to answer
+    Http(http::Options),
+    /// Answers 200 to every request; `http` runs this as its floor
+    #[command(hide = true)]
+    BareHttp { port: u16 },
     /// Measures what ten times the message size, header count, rule count, backlog or route count costs
     Growth(growth::Options),
     /// Measures the io_uring driver against the epoll driver, with 1, 20 and 1024 in flight
@@ -48,6 +54,8 @@ impl Command {
             Self::Idle(options) => idle::run(options),
             Self::Routing(options) => routing::run(options),
             Self::Expressions(options) => expressions::run(options),
+            Self::Http(options) => http::run(options),
+            Self::BareHttp { port } => http::serve_bare(*port),
             Self::Growth(options) => growth::run(options),
             Self::Drivers(options) => drivers::run(options),
             Self::Scaling(options) => scaling::run(options),

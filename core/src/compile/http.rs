@@ -11,6 +11,7 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("listen_addr", Shape::Text, "Where HTTP receivers and SSE senders listen; `127.0.0.1:8080` by default."),
     Key::new("admin_addr", Shape::Text, "Where the admin server listens. Without it or `--admin` there is none."),
     Key::new("admin_api_key", Shape::Text, "The key of the admin API; by default one is generated into the data directory."),
+    Key::new("monitor_api_key", Shape::Text, "A key of the admin API that can read and never change."),
     Key::new("admin_hosts", Shape::List(&Shape::Text), "The host names by which the admin API may be reached, besides `localhost` and IP addresses."),
     Key::new("tls_cert_file", Shape::Text, "The PEM file of the server's certificate chain. With it, only HTTPS is served."),
     Key::new("tls_key_file", Shape::Text, "The PEM file of the server's private key."),
@@ -25,6 +26,9 @@ pub(super) fn read(root: &Section<'_>) -> HttpSettings {
     let mut settings = HttpSettings {
         admin_addr: http.get("admin_addr").as_ref().and_then(address),
         admin_api_key: http.get("admin_api_key").and_then(|key| ApiKey::read(&key)),
+        monitor_api_key: http
+            .get("monitor_api_key")
+            .and_then(|key| ApiKey::read(&key)),
         admin_hosts: http
             .list("admin_hosts")
             .iter()
@@ -33,6 +37,9 @@ pub(super) fn read(root: &Section<'_>) -> HttpSettings {
         tls: tls_files(&http),
         ..HttpSettings::default()
     };
+    if settings.monitor_api_key.is_some() && settings.monitor_api_key == settings.admin_api_key {
+        http.error("`monitor_api_key` is the same as `admin_api_key`, so it could change things; give it another value");
+    }
     update(&mut settings.listen_addr, &http, "listen_addr", address);
     update(
         &mut settings.max_connections,

@@ -233,6 +233,7 @@ fn compile(root: &Section<'_>, bridges: Option<&Bridges>, extensions: &Extension
         links: links.in_use,
         routes: compiled,
         bridges,
+        value_files: root.report.value_files(),
     }
 }
 

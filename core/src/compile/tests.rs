@@ -549,6 +549,7 @@ fn the_http_section_is_read_and_hides_its_key() {
     let expected = crate::ports::settings::HttpSettings {
         listen_addr: ([0, 0, 0, 0], 80).into(),
         admin_addr: Some(([127, 0, 0, 1], 81).into()),
+        monitor_api_key: None,
         admin_api_key: crate::ports::settings::ApiKey::new("a-secret"),
         admin_hosts: vec!["a.example".into()],
         tls: Some(crate::ports::settings::TlsFiles {

@@ -10,6 +10,6 @@ mod tests;
 mod value;
 mod write;
 
-pub use parse::{LineError, bytes_max, content, parse, parse_posted};
+pub use parse::{LineError, bytes_max, content, parse, parse_posted, recognize_posted};
 pub(crate) use value::write as write_value;
 pub use write::write;

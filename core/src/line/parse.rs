@@ -71,9 +71,27 @@ pub fn parse_posted(body: &[u8]) -> Result<Envelope, LineError> {
     read(body, &POSTED)
 }
 
+/// The message that the body of an HTTP request spells out, if it does: it is valid, and has a payload or headers.
+pub fn recognize_posted(body: &[u8]) -> Option<Envelope> {
+    // Most bodies are told apart here, before an error is worded for them.
+    let names = [&b"\"payload"[..], b"\"headers\""];
+    names
+        .iter()
+        .find_map(|name| memchr::memmem::find(body, name))?;
+    let members = top_level(body, &POSTED).ok()?;
+    let has_content = |(key, _): &Member<'_>| key == "headers" || key.starts_with("payload");
+    members
+        .iter()
+        .any(has_content)
+        .then(|| from_members(&members).ok())?
+}
+
 fn read(text: &[u8], form: &Form) -> Result<Envelope, LineError> {
-    let members = top_level(text, form)?;
-    let mut envelope = Envelope::new(payload(&members)?);
+    from_members(&top_level(text, form)?)
+}
+
+fn from_members(members: &[Member<'_>]) -> Result<Envelope, LineError> {
+    let mut envelope = Envelope::new(payload(members)?);
     for (key, json) in members.iter().filter(|(_, json)| *json != "null") {
         match key.as_ref() {
             "id" => set_property(&mut envelope, Property::Id, json)?,

@@ -12,6 +12,7 @@ use crate::bridges::{Bridge, BridgesFile};
 use crate::ports::LinkPlan;
 use crate::ports::settings::Settings;
 use crate::routing::Route;
+use crate::syntax::ValueFile;
 
 /// A compiled config.
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub struct Plan {
     pub cases: Vec<Case>,
     /// The bridges, if the config has that section. They are among the routes.
     pub bridges: Option<BridgesPlan>,
+    /// The files of its `${file:PATH}` values.
+    pub value_files: Vec<ValueFile>,
 }
 
 /// What the bridges of a plan were compiled from.

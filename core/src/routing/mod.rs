@@ -23,6 +23,7 @@ mod shard_key;
 pub(crate) mod template;
 #[cfg(test)]
 mod tests;
+mod text_template;
 mod trace;
 mod way;
 
@@ -38,5 +39,6 @@ pub use policy::{DeliveryMode, Disposal, Ordering, POLICY_KEYS, Policy};
 pub use rate_limit::RateLimit;
 pub(crate) use resolver::SourceBridges;
 pub use route::Route;
+pub use text_template::TextTemplate;
 pub use trace::{Check, Step, Trace};
 pub use way::Redo;

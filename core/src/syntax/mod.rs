@@ -6,6 +6,7 @@ mod keys;
 mod node;
 pub(crate) mod report;
 mod section;
+mod value_file;
 mod yaml;
 
 pub use keys::{COMPILED_KEY, Key, Shape, TLS_KEYS};
@@ -13,4 +14,5 @@ pub use node::{Content, Node, Position, Scalar};
 pub use report::{Diagnostic, Report, Severity, closest};
 pub use section::Section;
 pub use section::setting::Setting;
+pub use value_file::ValueFile;
 pub use yaml::{FILE_BYTES_MAX, parse_yaml, parse_yaml_as_written};

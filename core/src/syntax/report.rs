@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::Position;
 use super::budget::Budget;
+use super::value_file::ValueFile;
 
 /// How much a [`Diagnostic`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +58,7 @@ const DIAGNOSTICS_MAX: usize = 1000;
 pub struct Report {
     file: PathBuf,
     findings: RefCell<Findings>,
+    value_files: RefCell<Vec<ValueFile>>,
     pub(crate) budget: Cell<Budget>,
 }
 
@@ -77,6 +79,7 @@ impl Report {
         Self {
             file: file.into(),
             findings: RefCell::default(),
+            value_files: RefCell::default(),
             budget: Cell::new(Budget::UNLIMITED),
         }
     }
@@ -91,6 +94,18 @@ impl Report {
     /// Whether the config cannot run.
     pub fn has_errors(&self) -> bool {
         self.findings.borrow().counts[Severity::Error as usize] > 0
+    }
+
+    pub(crate) fn note_value_file(&self, file: ValueFile) {
+        let mut files = self.value_files.borrow_mut();
+        if !files.contains(&file) {
+            files.push(file);
+        }
+    }
+
+    /// The files that values were taken from.
+    pub(crate) fn value_files(&self) -> Vec<ValueFile> {
+        self.value_files.borrow().clone()
     }
 
     /// The directory that relative paths start at.

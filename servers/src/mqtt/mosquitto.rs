@@ -109,6 +109,14 @@ impl MosquittoSetup {
         self
     }
 
+    /// Makes the second listener speak WebSocket, which conda-forge's build cannot.
+    pub fn websockets(mut self) -> Self {
+        // Without a family, this kind of listener ignores its address and listens on all.
+        self.guards
+            .push("protocol websockets\nsocket_domain ipv4".into());
+        self
+    }
+
     /// Starts the broker, and waits until it listens.
     #[track_caller]
     pub fn start(self) -> Mosquitto {

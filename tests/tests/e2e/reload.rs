@@ -3,6 +3,7 @@
 mod http;
 mod load;
 mod mqtt;
+mod secrets;
 
 use std::ops::Range;
 

@@ -142,11 +142,7 @@ fn the_first_matching_rule_chooses_the_binding(io: Io) {
             "9",
             "out/rest",
         ),
-        (
-            r#"{"priority":"high","metadata":{"region":"eu-west-1"}"#,
-            "many",
-            "out/rest",
-        ),
+        (r#"{"priority":"high"}"#, "many", "out/rest"),
     ];
     for (index, (payload, qty, topic)) in cases.into_iter().enumerate() {
         rig.publisher

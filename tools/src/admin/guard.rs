@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use shardbridge_core::ports::settings::ApiKey;
+use shardbridge_core::ports::settings::{ApiKey, HttpSettings};
 use shardbridge_transports::http::blocking::Head;
 
 use super::reply::Refusal;
@@ -12,7 +12,10 @@ const FOREIGN_ORIGIN: &str = "the request comes from another origin; use the rou
 const NO_KEY: &str =
     "the API key is missing or wrong; send it as `X-API-Key: KEY` or `Authorization: Bearer KEY`";
 
+const READS_ONLY: &str = "this is `monitor_api_key`, which can only read; use `admin_api_key`";
+
 pub(super) struct Guard {
+    /// The key at the start, which stays if it was generated.
     pub key: ApiKey,
     /// `http.admin_hosts`.
     pub names: Vec<String>,
@@ -20,7 +23,7 @@ pub(super) struct Guard {
 
 impl Guard {
     /// Refuses a request that a foreign page may have made a browser send, or that lacks the key.
-    pub fn check(&self, head: &Head) -> Result<(), Refusal> {
+    pub fn check(&self, head: &Head, current: &HttpSettings) -> Result<(), Refusal> {
         let host = match head.headers("host").collect::<Vec<_>>()[..] {
             [host] if self.is_own(host) => host,
             _ => return Err(Refusal(403, FOREIGN_HOST.into())),
@@ -35,10 +38,21 @@ impl Guard {
         if !head.headers("origin").all(is_same) {
             return Err(Refusal(403, FOREIGN_ORIGIN.into()));
         }
-        if !head.is_authorized(self.key.expose()) {
+        if head.is_authorized(current.admin_api_key.as_ref().unwrap_or(&self.key).expose()) {
+            return Ok(());
+        }
+        if !(current.monitor_api_key.as_ref()).is_some_and(|key| head.is_authorized(key.expose())) {
             return Err(Refusal(401, NO_KEY.into()));
         }
-        Ok(())
+        // `explain` is a POST for the sake of its body alone.
+        let is_explain = head.method == "POST"
+            && head.path.len() == 6
+            && head.path[3] == "routes"
+            && head.path[5] == "explain";
+        match head.method == "GET" || is_explain {
+            true => Ok(()),
+            false => Err(Refusal(403, READS_ONLY.into())),
+        }
     }
 
     /// A foreign page can point a name of its own at this server, but not an address.

@@ -7,7 +7,7 @@ use shardbridge_transports::http::blocking::Reply;
 
 use super::reply;
 use crate::control::Running;
-use crate::observe::status::{Readiness, RouteState};
+use crate::observe::status::RouteState;
 
 pub(super) fn live() -> Reply {
     reply::json(200, &json!({"status": "live"}))
@@ -23,7 +23,7 @@ pub(super) fn stuck(shards: &[usize]) -> Reply {
 }
 
 pub(super) fn readiness(router: &Running) -> Reply {
-    let status = router.reporter.status_without_latency();
+    let (status, is_ready) = router.reporter.health();
     let faulty = status.links.iter().filter(|link| link.is_faulty());
     let stalled = (status.routes.iter()).filter(|route| route.state == RouteState::Stalled);
     let answer = json!({
@@ -31,6 +31,5 @@ pub(super) fn readiness(router: &Running) -> Reply {
         "links_down": BTreeSet::from_iter(faulty.map(|link| &link.name)),
         "routes_stalled": Vec::from_iter(stalled.map(|route| &route.id)),
     });
-    let is_ready = status.readiness == Readiness::Ready;
     reply::json(if is_ready { 200 } else { 503 }, &answer)
 }

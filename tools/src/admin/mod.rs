@@ -106,7 +106,8 @@ impl Service for Site {
     fn screen(&self, head: &Head) -> Result<usize, Reply> {
         let levels = levels(head);
         if levels.starts_with(&["api", "v1", "admin"]) {
-            self.guard.check(head)?;
+            self.guard
+                .check(head, &self.router.reloader.plan().settings.http)?;
         }
         openapi::admit(&head.method, &levels)?;
         let stuck = self.watchdog.stuck_shards();

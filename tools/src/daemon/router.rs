@@ -21,7 +21,7 @@ use crate::control::{Listener, Running, Server};
 use crate::observe::hdr_log::{HdrLog, Recording};
 use crate::observe::status::Reporter;
 use crate::runtime::coordination::Coordination;
-use crate::runtime::reload::{Reloader, Retirer};
+use crate::runtime::reload::{Reloader, Retirer, Rotation};
 
 /// Call [`start`](Self::start), [`wait`](Self::wait) and [`stop`](Self::stop).
 pub(crate) struct Router {
@@ -33,6 +33,7 @@ pub(crate) struct Router {
     running: Weak<Running>,
     reloader: Arc<Reloader>,
     retirer: Retirer,
+    rotation: Rotation,
     recording: Option<Recording>,
     shutdown_timeout: Duration,
     /// Last, so that it is unlocked only once the stores are closed.
@@ -117,6 +118,7 @@ impl Router {
             running: Arc::downgrade(&running),
             control: listener.serve(running)?,
             retirer: Retirer::spawn(reloader.clone())?,
+            rotation: Rotation::spawn(reloader.clone())?,
             reloader,
             recording: hdr_log.map(|log| log.record(engine.handle())).transpose()?,
             engine,
@@ -172,7 +174,7 @@ impl Router {
 
     /// Drains within `shutdown_timeout`. The error, if any, is that of the latency log.
     pub fn stop(self) -> (Stopped, anyhow::Result<()>) {
-        drop(self.retirer);
+        drop((self.rotation, self.retirer));
         let (engine, coordination) = (self.engine.handle(), &self.coordination);
         lock(coordination).wind_down();
         let stopped = (self.engine).stop(self.shutdown_timeout, || lock(coordination).leave());

@@ -1,5 +1,8 @@
 //! Where a service that is built on AMQP 1.0 differs from a plain broker.
 
+use fe2o3_amqp::Receiver;
+use fe2o3_amqp::types::definitions::Fields;
+use fe2o3_amqp::types::messaging::FilterSet;
 use fe2o3_amqp::types::primitives::{Array, Symbol};
 use shardbridge_core::message::{Envelope, Reason};
 
@@ -36,6 +39,11 @@ pub trait Profile: Send + Sync + 'static {
         condition.class()
     }
 
+    /// Whether this refusal of a link that [takes turns](Selection::takes_turns) only says that no part has messages.
+    fn means_no_turn(&self, _condition: &Condition) -> bool {
+        false
+    }
+
     /// What the user can do about an error.
     fn advice(&self, condition: &Condition) -> Option<&'static str> {
         match condition.name.as_str() {
@@ -44,6 +52,15 @@ pub trait Profile: Send + Sync + 'static {
             _ => None,
         }
     }
+}
+
+/// What a receiver's link asks for beyond its address.
+#[derive(Default)]
+pub struct Selection {
+    pub filter: Option<FilterSet>,
+    pub properties: Option<Fields>,
+    /// Whether the peer gives each link one part of the node, so that a link must end for the other parts to be read.
+    pub takes_turns: bool,
 }
 
 /// What runs beside the links of one connection.
@@ -64,6 +81,14 @@ pub trait Hooks: Send + Sync {
     fn upkeep(&self, _connection: &Connection) -> impl Future<Output = Failure> + Send {
         std::future::pending()
     }
+
+    /// What the receiver's links ask for.
+    fn selection(&self) -> Selection {
+        Selection::default()
+    }
+
+    /// Says that the receiver has this link now, or none.
+    fn note_link(&self, _receiver: Option<&Receiver>) {}
 
     /// Says that a delivery has arrived on `link_name`, even if the router has no room for it yet.
     fn held(&self, _serial: u64, _link_name: &str, _delivery_tag: &[u8], _payload: &Payload) {}

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, Request, Response, Uri};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy;
@@ -36,13 +36,19 @@ pub(crate) struct Client {
     hosts: Hosts,
 }
 
-/// Connects to the hosts that the config names, and remembers which address of each to start from.
+/// Connects to hosts, and remembers which address of each to start from.
 #[derive(Clone, Default)]
 struct Hosts(Arc<Mutex<HashMap<(String, u16), Rota>>>);
 
 impl Hosts {
     fn rota(&self, uri: &Uri) -> Rota {
-        lock(&self.0).entry(host_and_port(uri)).or_default().clone()
+        /// Redirects can name any number.
+        const HOSTS_MAX: usize = 256;
+        let mut rotas = lock(&self.0);
+        if rotas.len() > HOSTS_MAX {
+            rotas.clear();
+        }
+        rotas.entry(host_and_port(uri)).or_default().clone()
     }
 }
 
@@ -108,6 +114,15 @@ impl Client {
         }
     }
 
+    /// One that shows no certificate. It trusts what `tls` does, or else the system's authorities.
+    pub fn anonymous(tls: Option<Arc<ClientConfig>>) -> Self {
+        let mut config = tls
+            .or_else(tls::system_config)
+            .map_or_else(trusting_nobody, Arc::unwrap_or_clone);
+        config.client_auth_cert_resolver = trusting_nobody().client_auth_cert_resolver;
+        Self::new(Some(Arc::new(config)))
+    }
+
     /// Opens a connection, with its TLS handshake, and closes it without a request.
     pub async fn reach(&self, uri: &Uri) -> Result<(), Failure> {
         let (mut connector, attempt) = (self.connector.clone(), self.hosts.rota(uri).attempt());
@@ -143,6 +158,28 @@ impl Client {
                 }
             })
     }
+}
+
+/// The first `bytes_max` of a body. It reads on for a while, as that keeps the connection.
+pub(crate) async fn read_start(
+    mut body: Incoming,
+    bytes_max: usize,
+    patience: Duration,
+) -> Vec<u8> {
+    /// A connection is worth no more.
+    const READ_BYTES_MAX: usize = 256 << 10;
+    let (mut start, mut read_bytes) = (Vec::new(), 0);
+    let to_end = async {
+        while read_bytes < READ_BYTES_MAX
+            && let Some(Ok(frame)) = body.frame().await
+        {
+            let piece = frame.into_data().unwrap_or_default();
+            start.extend(piece.iter().take(bytes_max - start.len()));
+            read_bytes += piece.len();
+        }
+    };
+    let _ = tokio::time::timeout(patience, to_end).await;
+    start
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {

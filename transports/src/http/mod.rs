@@ -2,10 +2,13 @@
 //! [`webhook`] sender on a [`client`].
 
 pub(crate) mod client;
+mod cloud_events;
+pub(crate) mod oauth;
 mod receiver;
 mod sender;
 mod sending;
 mod server;
+mod signature;
 mod sse;
 mod webhook;
 

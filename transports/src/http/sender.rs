@@ -19,12 +19,16 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("heartbeat_interval", Duration, "SSE: how often an idle stream gets a comment. Default: 30s."),
     Key::new("write_timeout", Duration, "SSE: how long a client may take over one write. Default: 15s."),
     Key::new("max_client_lag", Size, "SSE: how far a client may fall behind the fastest. Default: 16MiB."),
+    Key::new("replay_buffer", Size, "SSE: how much of the newest events is kept for clients that reconnect. Default: 4MiB."),
     Key::new("max_clients", Integer, "SSE: the most clients at once. Default: what `http.max_connections` allows."),
     Key::new("url", Text, "Webhook: where messages are posted."),
-    Key::new("headers", Any, "Webhook: fixed request headers, as a map."),
+    Key::new("method", Text, "Webhook: `POST`, `PUT`, `PATCH` or `DELETE`. Default: POST."),
+    Key::new("headers", Any, "Webhook: request headers, as a map. A value may have the placeholders of an address."),
+    Key::new("auth", Section(webhook::AUTH_KEYS), "Webhook: the login or signature of each request."),
+    Key::new("batch", Section(webhook::BATCH_KEYS), "Webhook: sends several messages in one request, and one request at a time."),
     Key::new("format", Choice(&["raw", "envelope"]), "Webhook: whether the body is the payload or a message line. Default: raw."),
     Key::new("append_address", Any, "Webhook: `true` adds the address to the path as one segment, `levels` as one per level. Default: false."),
-    Key::new("max_concurrency", Integer, "Webhook: the most requests under way at once. Default: 32."),
+    Key::new("max_concurrency", Integer, "Webhook: the most requests under way at once. Default: 128."),
     Key::new("tls", Section(tls::KEYS), "Webhook: the certificates for an `https://` URL."),
     Key::new("client_buffer_size", Ignored, "`max_client_lag` bounds what a client may lack"),
     Key::new("fail_on_zero_delivery", Ignored, "messages wait for a client unless `at_most_once_accept_loss` is set"),
@@ -39,10 +43,14 @@ const SSE_ONLY: &[&str] = &[
     "write_timeout",
     "max_client_lag",
     "max_clients",
+    "replay_buffer",
 ];
 const WEBHOOK_ONLY: &[&str] = &[
     "url",
+    "method",
     "headers",
+    "auth",
+    "batch",
     "format",
     "append_address",
     "max_concurrency",
@@ -61,7 +69,7 @@ pub(super) fn plan(endpoint: &Endpoint<'_>, settings: &Settings, paths: &mut Pat
             WEBHOOK_ONLY,
             "webhook",
         ),
-        false => (webhook::plan(endpoint), SSE_ONLY, "sse"),
+        false => (webhook::plan(endpoint, settings.limits), SSE_ONLY, "sse"),
     };
     for setting in foreign_keys
         .iter()

@@ -9,3 +9,4 @@ pub mod stream;
 pub mod tls;
 mod trust;
 pub mod url;
+pub mod websocket;

@@ -1,4 +1,4 @@
-//! A socket, with or without TLS.
+//! A socket, with or without TLS, and with or without a WebSocket inside that.
 
 use std::io::{self, ErrorKind, Read, Write};
 
@@ -9,15 +9,24 @@ use super::dial;
 use super::output::Output;
 use super::tls::describe;
 use super::url::Security;
+use super::websocket::{Tunnel, Upgrade};
 
 /// How much is encrypted for one write.
 const CIPHERTEXT_BYTES_MAX: usize = 256 << 10;
 
 /// The bytes of one connection.
 pub struct Stream {
+    carrier: Carrier,
+    tunnel: Option<Box<Tunnel>>,
+    /// The position in the [`Output`] up to which the socket has everything.
+    written: u64,
+}
+
+/// The socket and its TLS.
+struct Carrier {
     socket: SocketId,
     tls: Option<Box<Tls>>,
-    /// The position in the [`Output`] up to which the socket has everything.
+    /// As that of the [`Stream`], in what it is given.
     written: u64,
 }
 
@@ -45,11 +54,21 @@ impl Stream {
         }
         let name = host.to_owned();
         let dial = Box::new(move || dial::connect(&name, port, first_address));
+        let socket = io.connect(host, port, dial);
         Ok(Self {
-            socket: io.connect(host, port, dial),
-            tls,
+            carrier: Carrier {
+                socket,
+                tls,
+                written: 0,
+            },
+            tunnel: None,
             written: 0,
         })
+    }
+
+    /// Sends all that follows through a WebSocket.
+    pub fn upgrade(&mut self, upgrade: &Upgrade) {
+        self.tunnel = Some(Box::new(Tunnel::new(upgrade)));
     }
 
     pub fn written(&self) -> u64 {
@@ -58,6 +77,38 @@ impl Stream {
 
     /// Reads as [`Io::read`] does. `Interrupted` means that it is worth calling again.
     pub fn read(&mut self, io: &mut dyn Io, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tunnel {
+            None => self.carrier.read(io, buffer),
+            Some(tunnel) => tunnel.read(buffer, |space| self.carrier.read(io, space)),
+        }
+    }
+
+    /// Writes until nothing is left or the socket would block.
+    pub fn write(&mut self, io: &mut dyn Io, output: &mut Output) -> io::Result<()> {
+        let Some(tunnel) = &mut self.tunnel else {
+            let result = self.carrier.write(io, output);
+            self.written = self.carrier.written;
+            return result;
+        };
+        loop {
+            self.carrier.write(io, &mut tunnel.frames)?;
+            if self.carrier.written < tunnel.frames.end() {
+                return Ok(());
+            }
+            self.written = output.position();
+            if !tunnel.wrap(output) {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn close(self, io: &mut dyn Io) {
+        self.carrier.close(io);
+    }
+}
+
+impl Carrier {
+    fn read(&mut self, io: &mut dyn Io, buffer: &mut [u8]) -> io::Result<usize> {
         let Some(tls) = &mut self.tls else {
             return io.read(self.socket, buffer);
         };
@@ -79,8 +130,7 @@ impl Stream {
             })
     }
 
-    /// Writes until nothing is left or the socket would block.
-    pub fn write(&mut self, io: &mut dyn Io, output: &mut Output) -> io::Result<()> {
+    fn write(&mut self, io: &mut dyn Io, output: &mut Output) -> io::Result<()> {
         let Some(tls) = &mut self.tls else {
             let result = write_pending(io, self.socket, output);
             self.written = output.position();
@@ -105,7 +155,7 @@ impl Stream {
         }
     }
 
-    pub fn close(mut self, io: &mut dyn Io) {
+    fn close(mut self, io: &mut dyn Io) {
         if let Some(tls) = &mut self.tls {
             tls.connection.send_close_notify();
             // A courtesy: the connection ends whether or not the alert gets out.

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use rustls::client::Resumption;
+use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::{CertificateError, ClientConfig};
 pub use shardbridge_core::syntax::TLS_KEYS as KEYS;
 use shardbridge_core::syntax::{Section, Setting};
@@ -52,18 +52,32 @@ pub fn client_config(tls: &Section<'_>) -> Option<Arc<ClientConfig>> {
             return None;
         }
     };
+    Some(assemble(verifier?, identity.map(|identity| identity as _)))
+}
+
+/// What an empty `tls` section gives.
+#[cfg(feature = "http")]
+pub fn system_config() -> Option<Arc<ClientConfig>> {
+    let authorities = Renewed::new(Vec::new(), Authorities::parse).ok()?;
+    Some(assemble(Verifier::new(authorities), None))
+}
+
+fn assemble(
+    verifier: Verifier,
+    identity: Option<Arc<dyn ResolvesClientCert>>,
+) -> Arc<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier?));
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match identity {
         Some(identity) => builder.with_client_cert_resolver(identity),
         None => builder.with_no_client_auth(),
     };
     // A resumed session would go on under the certificates that it began with.
     config.resumption = Resumption::disabled();
-    Some(Arc::new(config))
+    Arc::new(config)
 }
 
 /// The cause of a failed handshake, in plain words where rustls has only a name for it.

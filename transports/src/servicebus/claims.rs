@@ -11,13 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::node::{Node, UNAUTHORIZED};
-use super::options::Namespace;
+use super::options::{Identity, Namespace};
 use super::token::Credential;
 use crate::amqp10::connection::Connection;
 use crate::amqp10::failure::{Condition, Failure};
 use crate::edge::{lock, unix_ms};
 
-const TOKEN_TYPE: &str = "servicebus.windows.net:sastoken";
+const RENEWAL_WAIT_MIN: Duration = Duration::from_millis(250);
 const RETRY_MAX: Duration = Duration::from_secs(4);
 
 /// The tokens of one connection.
@@ -41,9 +41,7 @@ impl Claims {
 
     /// Puts a new token for `path`, and renews it from now on.
     pub async fn put(&self, connection: &Connection, path: &str) -> Result<(), Failure> {
-        self.request(connection, path).await?;
-        if let Credential::Key { .. } = self.namespace.string.credential {
-            let due = Instant::now() + self.namespace.token_lifetime / 2;
+        if let Some(due) = self.request(connection, path).await? {
             lock(&self.renewals).insert(path.into(), due);
             self.added.notify_one();
         }
@@ -55,9 +53,9 @@ impl Claims {
     }
 
     pub async fn keep_fresh(&self, connection: &Connection) -> Failure {
-        let lifetime = self.namespace.token_lifetime;
+        let retry_wait = RETRY_MAX.min(self.namespace.token_lifetime / 8);
         loop {
-            // What is added later is due later.
+            // What is added later is due no sooner.
             let first = (lock(&self.renewals).iter())
                 .map(|(path, due)| (*due, path.clone()))
                 .min();
@@ -69,57 +67,58 @@ impl Claims {
                 sleep_until(due).await;
                 continue;
             }
-            let wait = match self.request(connection, &path).await {
-                Ok(()) => lifetime / 2,
+            let next = match self.request(connection, &path).await {
+                Ok(Some(next)) => next,
                 // The old token still serves. If it runs out, the link's next attachment reports why.
-                Err(Failure::Link(_)) => RETRY_MAX.min(lifetime / 8),
+                Ok(None) | Err(Failure::Link(_)) => Instant::now() + retry_wait,
                 Err(failure) => return failure,
             };
             if let Some(due) = lock(&self.renewals).get_mut(&path) {
-                *due = Instant::now() + wait;
+                *due = next;
             }
         }
     }
 
-    /// A refused login is the connection's failure, so that no message is blamed for it.
-    async fn request(&self, connection: &Connection, path: &str) -> Result<(), Failure> {
-        let Namespace {
-            string,
-            token_lifetime,
-            ..
-        } = &*self.namespace;
+    /// Returns when the next token is due. A refused login is the connection's failure, so that no
+    /// message is blamed for it.
+    async fn request(
+        &self,
+        connection: &Connection,
+        path: &str,
+    ) -> Result<Option<Instant>, Failure> {
         let mut node = self.node.lock().await;
-        let audience = format!("sb://{}/{path}", string.authority);
-        let token = string
-            .credential
-            .token(&audience, unix_ms(), *token_lifetime);
-        let expires_ms =
-            i64::try_from(token.expires_unix_s.saturating_mul(1000)).unwrap_or(i64::MAX);
-        if expires_ms <= unix_ms() as i64 {
-            let cause =
-                "the connection string's `SharedAccessSignature` has expired; get a new one";
-            return Err(Failure::Lost(cause.into()));
-        }
+        let audience = format!("sb://{}/{path}", self.namespace.string.authority);
+        let claim = self.claim(&audience).await.map_err(Failure::Lost)?;
+        let expires_ms = i64::try_from(claim.expires_unix_ms).unwrap_or(i64::MAX);
         let request = PutTokenRequest::new(
             &audience,
-            &token.text,
+            &claim.token,
             Some(expires_ms.into()),
-            TOKEN_TYPE,
+            claim.kind,
             None,
         );
         let request = request
             .into_message()
             .map_body(|token| AmqpValue(token.into()));
         let refusal = match node.ask(connection, request).await? {
-            Ok(_) => return Ok(()),
+            Ok(_) => return Ok(claim.renew_at),
             Err(refusal) => without_token(refusal),
         };
         if ![UNAUTHORIZED, "com.microsoft:auth-failed"].contains(&refusal.name.as_str()) {
             return Err(Failure::Link(Some(refusal)));
         }
-        let parts = match string.credential {
-            Credential::Key { .. } => "`SharedAccessKeyName` and `SharedAccessKey`",
-            Credential::Signature(_) => "`SharedAccessSignature`",
+        let parts = match &self.namespace.identity {
+            Identity::SharedAccess(Credential::Key { .. }) => {
+                "`SharedAccessKeyName` and `SharedAccessKey`"
+            }
+            Identity::SharedAccess(Credential::Signature(_)) => "`SharedAccessSignature`",
+            Identity::Entra(tokens) => {
+                // So that the next connection brings another. It reports a failure to get one.
+                let _ = tokens.get(Some(&claim.token)).await;
+                return Err(Failure::Lost(format!(
+                    "it refused the token: {refusal}; check that the identity is of the namespace's tenant"
+                )));
+            }
         };
         let scope = match path {
             "" => "the whole namespace, which a sender that names no entity needs".into(),
@@ -129,11 +128,49 @@ impl Claims {
             "it refused the token: {refusal}; check {parts} in the connection string, this host's clock, and that the policy covers {scope}"
         )))
     }
+
+    async fn claim(&self, audience: &str) -> Result<Claim, String> {
+        let lifetime = self.namespace.token_lifetime;
+        match &self.namespace.identity {
+            Identity::SharedAccess(credential) => {
+                let token = credential.token(audience, unix_ms(), lifetime);
+                let expires_unix_ms = token.expires_unix_s.saturating_mul(1000);
+                if expires_unix_ms <= unix_ms() {
+                    return Err("the connection string's `SharedAccessSignature` has expired; get a new one".into());
+                }
+                Ok(Claim {
+                    token: token.text,
+                    kind: "servicebus.windows.net:sastoken",
+                    expires_unix_ms,
+                    renew_at: matches!(credential, Credential::Key { .. })
+                        .then(|| Instant::now() + lifetime / 2),
+                })
+            }
+            Identity::Entra(tokens) => {
+                let (token, now) = (tokens.get(None).await?, Instant::now());
+                Ok(Claim {
+                    token: token.text,
+                    kind: "jwt",
+                    expires_unix_ms: unix_ms() + (token.expires_at - now).as_millis() as u64,
+                    renew_at: Some(token.renew_at.max(now + RENEWAL_WAIT_MIN)),
+                })
+            }
+        }
+    }
+}
+
+struct Claim {
+    token: String,
+    kind: &'static str,
+    expires_unix_ms: u64,
+    renew_at: Option<Instant>,
 }
 
 /// A service may quote the token that it refuses, and a token is as good as the key while it lasts.
 pub fn without_token(mut refusal: Condition) -> Condition {
-    if let Some(start) = refusal.description.find("sig=") {
+    // Every JSON web token starts with the second.
+    let starts = ["sig=", "eyJ"].map(|mark| refusal.description.find(mark));
+    if let Some(start) = starts.into_iter().flatten().min() {
         refusal.description.replace_range(start.., "...");
     }
     refusal

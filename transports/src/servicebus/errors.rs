@@ -12,7 +12,10 @@ pub fn classify(condition: &Condition) -> Class {
         "com.microsoft:timeout" | "amqp:internal-error" => after(2),
         // The next attachment brings a new token.
         "amqp:unauthorized-access" if is_about_expiry(condition) => Class::Passing(None),
-        "com.microsoft:entity-disabled" | "com.microsoft:auth-failed" => Class::Address,
+        "com.microsoft:session-lock-lost" => Class::Passing(None),
+        "com.microsoft:session-cannot-be-locked"
+        | "com.microsoft:entity-disabled"
+        | "com.microsoft:auth-failed" => Class::Address,
         _ => condition.class(),
     }
 }

@@ -7,13 +7,12 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use fe2o3_amqp::types::messaging::{ApplicationProperties, Message};
 use fe2o3_amqp::types::primitives::Value;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::errors::classify;
-use super::node::{Answer, Node, Request};
+use super::node::{Answer, Node, Request, management_request};
 use crate::amqp10::connection::Connection;
 use crate::amqp10::failure::{Class, Failure};
 use crate::edge::{lock, unix_ms};
@@ -219,15 +218,8 @@ fn expirations(body: &Value) -> &[Value] {
     }
 }
 
-/// Naming the receiver's link keeps that from counting as idle.
 fn renewal(batch: &[(u64, LockToken)], link_name: &str) -> Request {
     let tokens = Vec::from_iter(batch.iter().map(|(_, token)| Value::Uuid((*token).into())));
-    let arguments = [(Value::from("lock-tokens"), Value::Array(tokens.into()))];
-    let fields = ApplicationProperties::builder()
-        .insert("operation", "com.microsoft:renew-lock")
-        .insert("associated-link-name", link_name);
-    Message::builder()
-        .application_properties(fields.build())
-        .value(Value::Map(arguments.into_iter().collect()))
-        .build()
+    let argument = ("lock-tokens", Value::Array(tokens.into()));
+    management_request("com.microsoft:renew-lock", link_name, argument)
 }

@@ -1,8 +1,8 @@
 //! Azure Service Bus, as a layer over AMQP 1.0.
 //!
 //! `amqp10` receives and sends. `profile` tells it what differs here, and runs two things beside
-//! each connection: `claims` keeps its tokens fresh, and `locks` its held messages locked. Both make
-//! their requests through a `node`.
+//! each connection: `claims` keeps its tokens fresh, and `locks` or `sessions` its held messages locked.
+//! They make their requests through a `node`.
 
 mod claims;
 mod entity;
@@ -11,6 +11,7 @@ mod locks;
 mod node;
 mod options;
 mod profile;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -55,6 +56,7 @@ fn plan_receiver(endpoint: &Endpoint<'_>) -> LinkPlan {
         namespace: options.namespace.clone(),
         entity: Some(options.path.clone()),
         session_id: None,
+        sessions: options.sessions.clone(),
     };
     LinkPlan {
         name: name.clone(),
@@ -85,6 +87,7 @@ fn plan_sender(endpoint: &Endpoint<'_>) -> LinkPlan {
         namespace: options.namespace.clone(),
         entity: options.entity.clone(),
         session_id: options.session_id.clone(),
+        sessions: None,
     };
     LinkPlan {
         name: name.clone(),

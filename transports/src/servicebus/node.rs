@@ -4,7 +4,9 @@
 //! error's condition, so the two links are our own.
 
 use fe2o3_amqp::session::SessionHandle;
-use fe2o3_amqp::types::messaging::{AmqpValue, Body, Message, MessageId, Outcome, Properties};
+use fe2o3_amqp::types::messaging::{
+    AmqpValue, ApplicationProperties, Body, Message, MessageId, Outcome, Properties,
+};
 use fe2o3_amqp::types::primitives::{SimpleValue, Value};
 use fe2o3_amqp::{Receiver, Sender};
 use futures_util::FutureExt;
@@ -18,6 +20,23 @@ pub type Request = Message<AmqpValue<Value>>;
 
 /// The body of a success, or why the service refused.
 pub type Answer = Result<Value, Condition>;
+
+/// Naming the receiver's link keeps that from counting as idle.
+pub fn management_request(
+    operation: &str,
+    link_name: &str,
+    (name, value): (&str, Value),
+) -> Request {
+    let fields = ApplicationProperties::builder()
+        .insert("operation", operation)
+        .insert("associated-link-name", link_name);
+    Message::builder()
+        .application_properties(fields.build())
+        .value(Value::Map(
+            [(Value::from(name), value)].into_iter().collect(),
+        ))
+        .build()
+}
 
 pub struct Node {
     address: String,

@@ -16,6 +16,8 @@ pub struct HttpSettings {
     pub admin_addr: Option<SocketAddr>,
     /// The key of the admin API, if the config gives one.
     pub admin_api_key: Option<ApiKey>,
+    /// The key with which the admin API can only be read.
+    pub monitor_api_key: Option<ApiKey>,
     /// The names, besides `localhost` and IP addresses, by which the admin API may be reached.
     pub admin_hosts: Vec<String>,
     /// With these, the servers speak TLS only.
@@ -34,6 +36,7 @@ impl Default for HttpSettings {
             listen_addr: (Ipv4Addr::LOCALHOST, 8080).into(),
             admin_addr: None,
             admin_api_key: None,
+            monitor_api_key: None,
             admin_hosts: Vec::new(),
             tls: None,
             max_connections: 1024,

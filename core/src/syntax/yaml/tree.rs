@@ -171,7 +171,7 @@ impl<'a> Builder<'a> {
             && role == Role::Value
             && scalar.text.contains("${")
         {
-            let (text, problems) = variables::expand(&scalar.text, variable);
+            let (text, problems) = variables::expand(&scalar.text, variable, self.report);
             if text.len() > FILE_BYTES_MAX {
                 let message = "with its variables this value exceeds 16 MiB; shorten them";
                 return Err(Fatal(at, message.into()));

@@ -1,13 +1,21 @@
-//! `${VAR}` and `${VAR:-default}` inside one value. What a variable holds is never scanned again.
+//! `${VAR}`, `${file:PATH}` and `${VAR:-default}` inside one value. What a variable holds is never scanned again.
+
+use std::io::ErrorKind;
 
 use super::{FILE_BYTES_MAX, Lookup};
+use crate::syntax::report::Report;
+use crate::syntax::value_file::ValueFile;
 
 const LITERAL_HINT: &str = "write `$${` for a literal `${`";
 
 /// `written` with its variables expanded, and what was wrong with them.
 ///
 /// Expansion stops once the text is longer than [`FILE_BYTES_MAX`], for the caller to refuse.
-pub(super) fn expand(written: &str, variable: Lookup<'_>) -> (String, Vec<String>) {
+pub(super) fn expand(
+    written: &str,
+    variable: Lookup<'_>,
+    report: &Report,
+) -> (String, Vec<String>) {
     let (mut text, mut problems) = (String::new(), Vec::new());
     let mut rest = written;
     while let Some((before, after)) = rest.split_once("${") {
@@ -24,7 +32,15 @@ pub(super) fn expand(written: &str, variable: Lookup<'_>) -> (String, Vec<String
             break;
         };
         text.push_str(before);
-        match value(&after[..end], variable) {
+        let reference = &after[..end];
+        let found = match reference
+            .strip_prefix("file:")
+            .filter(|path| !path.starts_with('-'))
+        {
+            Some(path) => file_value(path, report),
+            None => value(reference, variable),
+        };
+        match found {
             Ok(value) => text.push_str(&value),
             Err(problem) if problems.last() == Some(&problem) => {}
             Err(problem) => problems.push(problem),
@@ -68,6 +84,30 @@ fn value(reference: &str, variable: Lookup<'_>) -> Result<String, String> {
         (None, Some(default)) => Ok(default.into()),
         (None, None) => Err(format!(
             "the environment variable {name} is not set; set it, give a default as in `${{{name}:-value}}`, or {LITERAL_HINT}"
+        )),
+    }
+}
+
+fn file_value(reference: &str, report: &Report) -> Result<String, String> {
+    let (path, default) = match reference.split_once(":-") {
+        Some((path, default)) => (path, Some(default)),
+        None => (reference, None),
+    };
+    if reference.contains("${") {
+        return Err("a `${file:PATH}` cannot hold a variable; write the path out".into());
+    }
+    let (file, text) = ValueFile::read(report.directory().join(path.trim()));
+    let name = file.path().display().to_string();
+    report.note_value_file(file);
+    match (text, default) {
+        (Ok(text), Some(default)) if text.is_empty() => Ok(default.into()),
+        (Err(error), Some(default)) if error.kind() == ErrorKind::NotFound => Ok(default.into()),
+        (Ok(text), None) if text.is_empty() => {
+            Err(format!("the file {name} is empty; put the value in it"))
+        }
+        (Ok(text), _) => Ok(text),
+        (Err(error), _) => Err(format!(
+            "cannot read a value from {name}: {error}; a relative path starts at the config's directory"
         )),
     }
 }

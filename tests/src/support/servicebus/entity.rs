@@ -1,5 +1,6 @@
 //! Queues, topics and subscriptions: their messages and locks.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use fe2o3_amqp::types::messaging::{Body, DeliveryState, Priority};
@@ -21,7 +22,7 @@ pub struct Options {
     pub max_delivery_count: u32,
     /// The largest encoded message.
     pub max_message_bytes: u64,
-    /// Whether each message needs a session id. Nothing can receive from such an entity here.
+    /// Whether each message needs a session id, and each receiver a lock on a session.
     pub requires_session: bool,
 }
 
@@ -165,6 +166,13 @@ pub(super) struct Store {
     pub options: Options,
     /// In order of arrival, and never removed.
     pub messages: Vec<Stored>,
+    /// By session id.
+    pub session_locks: HashMap<String, SessionLock>,
+}
+
+pub(super) struct SessionLock {
+    pub link_name: String,
+    pub until_ms: i64,
 }
 
 impl Store {
@@ -186,8 +194,16 @@ impl Store {
     /// Ends the locks and lives whose time has come.
     pub fn expire(&mut self) {
         let now_ms = now_ms();
+        self.session_locks.retain(|_, lock| lock.until_ms > now_ms);
         for stored in &mut self.messages {
-            if stored.stage == MessageState::Locked && stored.locked_until_ms <= now_ms {
+            let is_over = match stored
+                .session_id()
+                .filter(|_| self.options.requires_session)
+            {
+                Some(id) => !self.session_locks.contains_key(id),
+                None => stored.locked_until_ms <= now_ms,
+            };
+            if stored.stage == MessageState::Locked && is_over {
                 stored.fail_delivery(&self.options);
             }
             let age_ms = now_ms - stored.enqueued_ms;
@@ -200,12 +216,47 @@ impl Store {
 
     pub fn lose_locks(&mut self) {
         (self.messages.iter_mut()).for_each(|stored| stored.locked_until_ms = 0);
+        self.session_locks.clear();
+    }
+
+    /// Locks the session that is named, or else the free one with the oldest message.
+    pub fn lock_session(&mut self, named: Option<&str>, link_name: &str) -> Option<String> {
+        let is_free = |id: &&str| !self.session_locks.contains_key(*id);
+        let mut waiting = (self.messages.iter())
+            .filter(|stored| stored.stage == MessageState::Available)
+            .filter_map(Stored::session_id);
+        let id = named
+            .or_else(|| waiting.find(is_free))
+            .filter(is_free)?
+            .to_owned();
+        let lock = SessionLock {
+            link_name: link_name.into(),
+            until_ms: now_ms() + self.options.lock.as_millis() as i64,
+        };
+        self.session_locks.insert(id.clone(), lock);
+        Some(id)
+    }
+
+    pub fn has_session_lock(&self, id: &str, link_name: &str) -> bool {
+        (self.session_locks.get(id)).is_some_and(|lock| lock.link_name == link_name)
+    }
+
+    /// What its link held comes again, and has used up no delivery.
+    pub fn unlock_session(&mut self, id: &str) {
+        self.session_locks.remove(id);
+        for stored in &mut self.messages {
+            if stored.stage == MessageState::Locked && stored.session_id() == Some(id) {
+                stored.stage = MessageState::Available;
+            }
+        }
     }
 
     /// Takes the oldest available message, with a lock or for good.
-    pub fn deliver(&mut self, locks: bool) -> Option<&Stored> {
-        let stored =
-            (self.messages.iter_mut()).find(|stored| stored.stage == MessageState::Available)?;
+    pub fn deliver(&mut self, locks: bool, session: Option<&str>) -> Option<&Stored> {
+        let stored = self.messages.iter_mut().find(|stored| {
+            stored.stage == MessageState::Available
+                && (session.is_none() || stored.session_id() == session)
+        })?;
         stored.deliveries += 1;
         stored.stage = if locks {
             MessageState::Locked

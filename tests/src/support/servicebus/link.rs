@@ -1,16 +1,29 @@
 //! One link: what it may attach to, and when the service ends it.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fe2o3_amqp::types::definitions::{Error, Role, SenderSettleMode};
 use fe2o3_amqp::types::messaging::Target;
 use fe2o3_amqp::types::performatives::{Attach, Transfer};
+use fe2o3_amqp::types::primitives::{Symbol, Value};
 
 use super::entity::{Kind, Options};
-use super::namespace::{Namespace, Operation};
+use super::namespace::{Namespace, Operation, SESSION_LOCK_LOST};
 use super::tokens::{Grant, Rights, path_of};
 use super::wire::error;
+
+pub const SESSION_FILTER: &str = "com.microsoft:session-filter";
+/// The link property that bounds the wait for a free session, and the error that ends that wait.
+pub const TIMEOUT: &str = "com.microsoft:timeout";
+
+/// How long an attachment may wait for a free session.
+pub fn patience(attach: &Attach) -> Duration {
+    match (attach.properties.as_ref()).and_then(|all| all.get(&Symbol::from(TIMEOUT))) {
+        Some(&Value::Uint(wait_ms)) => Duration::from_millis(wait_ms.into()),
+        _ => Duration::from_secs(60),
+    }
+}
 
 /// What a link is attached to. Entities are named by their paths.
 #[derive(Clone, PartialEq)]
@@ -37,6 +50,8 @@ pub struct Link {
     /// Responses that wait for credit.
     pub responses: VecDeque<Vec<u8>>,
     pub last_used: Instant,
+    /// The session that it has locked.
+    pub session_id: Option<String>,
     epoch: usize,
 }
 
@@ -71,6 +86,7 @@ impl Link {
             arriving: None,
             responses: VecDeque::new(),
             last_used: Instant::now(),
+            session_id: None,
             epoch: namespace.link_epoch,
         };
         if !link.is_authorized(grants) {
@@ -83,10 +99,18 @@ impl Link {
             Node::Management(path) => drop(namespace.store(path)?),
             Node::Entity(path) => {
                 let store = namespace.store(path)?;
+                let filters = attach
+                    .source
+                    .as_ref()
+                    .and_then(|source| source.filter.as_ref());
+                let filter = filters.and_then(|all| all.get(&Symbol::from(SESSION_FILTER)));
                 let refusal = match (store.kind, client_sends) {
                     (Kind::Subscription, true) => Some("Cannot send to a subscription."),
                     (Kind::Topic, false) => Some("Cannot receive from a topic."),
-                    (_, false) if store.options.requires_session => {
+                    (_, false) if filter.is_some() && !store.options.requires_session => {
+                        Some("The entity has no sessions.")
+                    }
+                    (_, false) if filter.is_none() && store.options.requires_session => {
                         Some("An entity that requires sessions needs a session receiver.")
                     }
                     _ => None,
@@ -95,6 +119,22 @@ impl Link {
                     return Err(error("amqp:not-allowed", text));
                 }
                 link.max_message_bytes = store.options.max_message_bytes;
+                link.session_id = match filter {
+                    None => None,
+                    Some(Value::String(id)) => {
+                        Some(store.lock_session(Some(id), &link.name).ok_or_else(|| {
+                            error(
+                                "com.microsoft:session-cannot-be-locked",
+                                "Another receiver has the session.",
+                            )
+                        })?)
+                    }
+                    Some(Value::Null) => Some(
+                        (store.lock_session(None, &link.name))
+                            .ok_or_else(|| error(TIMEOUT, "No session is available."))?,
+                    ),
+                    Some(_) => return Err(error("amqp:invalid-field", "The filter is not valid.")),
+                };
                 namespace.attempt(Operation::Attach)?;
                 namespace.counts.links += 1;
             }
@@ -112,6 +152,12 @@ impl Link {
             let text = "ExpiredToken: The link's token is expired.";
             return Err(error("amqp:unauthorized-access", text));
         }
+        if let (Some(id), Node::Entity(path)) = (&self.session_id, &self.node)
+            && !namespace.store(path)?.has_session_lock(id, &self.name)
+        {
+            namespace.counts.locks_lost += 1;
+            return Err(error(SESSION_LOCK_LOST, "The session lock has expired."));
+        }
         if self.epoch != namespace.link_epoch || self.last_used.elapsed() >= namespace.idle_timeout
         {
             namespace.counts.idle_detaches += 1;
@@ -119,6 +165,16 @@ impl Link {
             return Err(error("amqp:link:detach-forced", text));
         }
         Ok(())
+    }
+
+    /// Frees its session, as the link ends in good order.
+    pub fn close(&self, namespace: &mut Namespace) {
+        if let (Some(id), Node::Entity(path)) = (&self.session_id, &self.node)
+            && let Ok(store) = namespace.store(path)
+            && store.has_session_lock(id, &self.name)
+        {
+            store.unlock_session(id);
+        }
     }
 
     fn is_authorized(&self, grants: &[Grant]) -> bool {

@@ -12,6 +12,7 @@ use super::wire::{self, Violation};
 
 /// The condition with which Service Bus throttles.
 pub const SERVER_BUSY: &str = "com.microsoft:server-busy";
+pub(super) const SESSION_LOCK_LOST: &str = "com.microsoft:session-lock-lost";
 pub(super) const LOCK_LOST: &str = "com.microsoft:message-lock-lost";
 
 /// Something that a test can make fail.
@@ -46,6 +47,8 @@ pub struct Counts {
     pub idle_detaches: usize,
     /// Outcomes and renewals that came for a lock that had ended.
     pub locks_lost: usize,
+    /// Renewals of a lock on a session.
+    pub session_renewals: usize,
     /// Operations that failed because the test said so.
     pub scripted_failures: usize,
 }
@@ -55,6 +58,8 @@ pub(super) struct Namespace {
     /// By path, in lower case.
     pub stores: BTreeMap<String, Store>,
     pub keys: HashMap<String, Key>,
+    /// Each with its expiry.
+    pub entra_tokens: HashMap<String, i64>,
     /// How many more times an operation fails, and with which condition.
     pub script: HashMap<Operation, (usize, String)>,
     pub idle_timeout: Duration,

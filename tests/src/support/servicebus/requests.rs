@@ -6,8 +6,8 @@ use fe2o3_amqp::types::definitions::{Error, ErrorCondition};
 use fe2o3_amqp::types::messaging::{AmqpValue, ApplicationProperties, Body, Properties};
 use fe2o3_amqp::types::primitives::{SimpleValue, Value};
 
-use super::namespace::{LOCK_LOST, Namespace, Operation, SERVER_BUSY};
-use super::tokens::{self, Grant};
+use super::namespace::{LOCK_LOST, Namespace, Operation, SERVER_BUSY, SESSION_LOCK_LOST};
+use super::tokens::{self, Grant, Rights, now_ms};
 use super::wire;
 use crate::support::amqp10::{self, Message};
 
@@ -26,6 +26,7 @@ pub fn cbs(namespace: &mut Namespace, grants: &mut Vec<Grant>, request: &Message
 pub fn management(namespace: &mut Namespace, path: &str, request: &Message) -> Message {
     let answer = text(request, "operation").and_then(|operation| match operation {
         "com.microsoft:renew-lock" => renew_lock(namespace, path, request),
+        "com.microsoft:renew-session-lock" => renew_session_lock(namespace, path, request),
         "com.microsoft:peek-message" => peek(namespace, path, request),
         other => Err(wire::error("amqp:not-implemented", other)),
     });
@@ -45,7 +46,20 @@ fn put_token(namespace: &mut Namespace, grants: &mut Vec<Grant>, request: &Messa
         return Err(bad("body"));
     };
     namespace.attempt(Operation::PutToken)?;
-    let grant = tokens::verify(&namespace.keys, token, text(request, "name")?).map_err(|why| {
+    let audience = text(request, "name")?;
+    let grant = match (namespace.entra_tokens.get(token), tokens::path_of(audience)) {
+        (Some(&expires_ms), Some(scope))
+            if expires_ms > now_ms() && text(request, "type")? == "jwt" =>
+        {
+            Ok(Grant {
+                scope,
+                rights: Rights::Manage,
+                expires_ms,
+            })
+        }
+        _ => tokens::verify(&namespace.keys, token, audience),
+    };
+    let grant = grant.map_err(|why| {
         namespace.counts.tokens_refused += 1;
         wire::error(UNAUTHORIZED, why)
     })?;
@@ -71,6 +85,19 @@ fn renew_lock(namespace: &mut Namespace, path: &str, request: &Message) -> Answe
     };
     let expirations = vec![Value::Timestamp(until_ms.into()); tokens.len()];
     Ok((200, entry("expirations", Value::Array(expirations.into()))))
+}
+
+fn renew_session_lock(namespace: &mut Namespace, path: &str, request: &Message) -> Answer {
+    let Some(Value::String(id)) = argument(request, "session-id") else {
+        return Err(bad("session-id"));
+    };
+    let store = namespace.store(path)?;
+    let until_ms = now_ms() + store.options.lock.as_millis() as i64;
+    let lock = (store.session_locks.get_mut(id))
+        .ok_or_else(|| wire::error(SESSION_LOCK_LOST, "The session lock has expired."))?;
+    lock.until_ms = until_ms;
+    namespace.counts.session_renewals += 1;
+    Ok((200, entry("expiration", Value::Timestamp(until_ms.into()))))
 }
 
 fn peek(namespace: &mut Namespace, path: &str, request: &Message) -> Answer {
@@ -101,7 +128,7 @@ fn respond(request: &Message, names: [&str; 3], answer: Answer) -> Message {
             let code = match condition.as_str() {
                 UNAUTHORIZED => 401,
                 "amqp:not-found" => 404,
-                LOCK_LOST => 410,
+                LOCK_LOST | SESSION_LOCK_LOST => 410,
                 "amqp:internal-error" => 500,
                 "amqp:not-implemented" => 501,
                 SERVER_BUSY => 503,

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
+use fe2o3_amqp::types::messaging::Properties;
+
 use super::connection::Connection;
 use super::entity::{Kind, MessageState, Options, Store, Stored};
 use super::message::{self, Sent};
@@ -94,6 +96,15 @@ impl ServiceBus {
             rights,
         };
         self.shared.lock().keys.insert(name.into(), key);
+    }
+
+    /// Accepts this token of Entra ID for everything, for `lifetime` from now.
+    pub fn trust_token(&self, token: &str, lifetime: Duration) {
+        let expires_ms = tokens::now_ms() + lifetime.as_millis() as i64;
+        self.shared
+            .lock()
+            .entra_tokens
+            .insert(token.into(), expires_ms);
     }
 
     /// Creates a queue with the default options.
@@ -191,6 +202,7 @@ impl Entity {
             kind,
             options,
             messages: Vec::new(),
+            session_locks: Default::default(),
         };
         let path = path.to_lowercase();
         let earlier = shared.lock().stores.insert(path.clone(), store);
@@ -218,6 +230,18 @@ impl Entity {
     /// Adds a message that is only a payload.
     pub fn put_data(&self, payload: impl Into<Vec<u8>>) {
         self.put(&amqp10::data(payload));
+    }
+
+    /// Adds a payload to a session.
+    pub fn put_in_session(&self, session_id: &str, payload: impl Into<Vec<u8>>) {
+        self.put(&Message {
+            properties: Some(
+                Properties::builder()
+                    .group_id(session_id.to_owned())
+                    .build(),
+            ),
+            ..amqp10::data(payload)
+        });
     }
 
     /// Every message that it has ever accepted, in order.

@@ -23,7 +23,7 @@ pub fn to_stdout(port: u16) -> Config {
         .set("receivers.in.transport", "http")
 }
 
-fn to_webhook(port: u16, url: &str) -> Config {
+pub fn to_webhook(port: u16, url: &str) -> Config {
     to_stdout(port).set("senders.out.transport", "http").set(
         "senders.out.options",
         json!({"mode": "webhook", "url": url}),

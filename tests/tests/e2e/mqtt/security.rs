@@ -156,3 +156,36 @@ fn a_wrong_password_is_reported_and_not_shown() {
 
     assert!(!log.contains("s3cret"));
 }
+
+#[test]
+fn websocket_carries_messages() {
+    let broker = Mosquitto::setup().websockets().start();
+    let _router = Router::new(guarded(&broker, "ws", &[])).started();
+    assert_routes(&broker);
+}
+
+#[test]
+fn websocket_over_tls_carries_messages_and_resumes_after_a_cut() {
+    let authority = Authority::create("test");
+    let setup = Mosquitto::setup().websockets();
+    let broker = setup.tls(&authority.issue("127.0.0.1"), None).start();
+    let proxy = Proxy::tcp(broker.guarded_port());
+    let config = guarded(
+        &broker,
+        "wss",
+        &[("tls", json!({"ca_cert_file": authority.cert_file}))],
+    );
+    let url = format!("wss://127.0.0.1:{}/mqtt", proxy.port());
+    let _router = Router::new(config.session("target", "broker_url", url)).started();
+    proxy.cut();
+    assert_routes(&broker);
+}
+
+#[test]
+fn a_listener_without_websocket_is_named_as_the_cause() {
+    let server = shardbridge_tests::http::Webhook::start();
+    server.answer(404);
+    let url = format!("ws://127.0.0.1:{}/wrong", server.port());
+    let log = assert_kept_out(Router::new(Config::mqtt_to_mqtt(&url, &url)), "404");
+    assert!(log.contains("WebSocket"), "{log}");
+}

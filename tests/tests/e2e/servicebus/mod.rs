@@ -1,9 +1,11 @@
 //! Service Bus, on the scripted server.
 
 mod credentials;
+mod entra;
 mod locks;
 mod sdk;
 mod sending;
+mod sessions;
 
 use std::time::Duration;
 

@@ -16,6 +16,8 @@ use super::{
     Stranded, routes,
 };
 use crate::base::lock;
+use shardbridge_core::routing::DeliveryMode;
+use std::collections::HashSet;
 
 /// The plan in effect, which a reload replaces.
 pub(crate) type CurrentPlan = Arc<Mutex<Arc<Plan>>>;
@@ -76,6 +78,18 @@ impl Reporter {
         self.status_of(&self.engine.counts())
     }
 
+    /// The status without latencies, and whether the router can make new messages safe.
+    pub fn health(&self) -> (Status, bool) {
+        let snapshot = self.engine.counts();
+        let status = self.status_of(&snapshot);
+        let takes_messages = match status.readiness {
+            Readiness::Ready => true,
+            Readiness::Degraded => absorbs_outage(&status, &snapshot, &self.plan()),
+            Readiness::Starting | Readiness::Stopping | Readiness::Redriving => false,
+        };
+        (status, takes_messages)
+    }
+
     pub fn plan(&self) -> Arc<Plan> {
         lock(&self.plan).clone()
     }
@@ -123,6 +137,25 @@ impl Reporter {
             cluster,
         }
     }
+}
+
+/// Whether only targets are down, and the outbox takes what is meant for them.
+fn absorbs_outage(status: &Status, snapshot: &Snapshot, plan: &Plan) -> bool {
+    let faulty = status.links.iter().filter(|link| link.is_faulty());
+    let faulty: HashSet<_> = faulty.map(|link| &link.name).collect();
+    let down = || plan.links.iter().filter(|link| faulty.contains(&link.name));
+    let senders: HashSet<_> = down()
+        .flat_map(|link| &link.senders)
+        .map(|sender| &sender.id)
+        .collect();
+    let holding =
+        (plan.routes.iter()).filter(|route| route.delivery_mode == DeliveryMode::DirectHold);
+    let mut held = holding.flat_map(|route| route.bindings.iter());
+    let mut routes = snapshot.shards.iter().flat_map(|shard| &shard.routes);
+    status.cluster.store_error.is_none()
+        && down().all(|link| link.receivers.is_empty())
+        && !held.any(|binding| senders.contains(&binding.sender_id))
+        && routes.all(|route| route.obstacle.is_none())
 }
 
 fn links(snapshot: &Snapshot) -> Vec<Link> {

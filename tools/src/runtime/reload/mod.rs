@@ -3,6 +3,7 @@
 pub(crate) mod bridges_file;
 mod outcome;
 mod retirement;
+mod rotation;
 mod settings;
 mod settling;
 
@@ -22,6 +23,7 @@ use shardbridge_shards::{EngineError, EngineHandle};
 
 pub(crate) use self::outcome::{Refused, Reloaded};
 pub(crate) use self::retirement::Retirer;
+pub(crate) use self::rotation::Rotation;
 use self::settling::Settling;
 use super::coordination::Coordination;
 use super::notify;
@@ -197,7 +199,12 @@ impl Reloader {
             return Err(Refused(errors.map(ToString::to_string).collect()).into());
         };
         let fixed = settings::changed(&origin.settings, &plan.settings);
-        if !fixed.is_empty() {
+        if bytes == origin.bytes {
+            // Only a file has changed, and the other secrets must not wait for the restart.
+            for key in fixed {
+                tracing::warn!("{key} keeps its old value until the router is restarted");
+            }
+        } else if !fixed.is_empty() {
             let problem = |key| {
                 format!(
                     "a change of {key} needs a restart; restart the router, or undo that change"
@@ -205,7 +212,7 @@ impl Reloader {
             };
             return Err(Refused(fixed.into_iter().map(problem).collect()).into());
         }
-        plan.settings = running.settings.clone();
+        plan.settings = settings::with_keys_of(&running.settings, &plan.settings);
         Ok((plan, diagnostics.iter().map(ToString::to_string).collect()))
     }
 

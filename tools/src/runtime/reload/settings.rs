@@ -53,9 +53,23 @@ pub(super) fn changed(old: &Settings, new: &Settings) -> Vec<&'static str> {
             "`stores.managed_subscriptions`",
             old.managed_subscriptions != *managed_subscriptions,
         ),
-        ("`http`", old.http != *http),
+        ("`http`", with_keys_of(old, new).http != *http),
     ];
     keys.into_iter()
         .filter_map(|(key, differs)| differs.then_some(key))
         .collect()
+}
+
+/// `running` with the API keys of `new`, which the admin server looks up for each request.
+pub(super) fn with_keys_of(running: &Settings, new: &Settings) -> Settings {
+    let mut settings = running.clone();
+    settings
+        .http
+        .monitor_api_key
+        .clone_from(&new.http.monitor_api_key);
+    // Whether there is a generated key is settled at the start.
+    if let (Some(key), Some(next)) = (&mut settings.http.admin_api_key, &new.http.admin_api_key) {
+        key.clone_from(next);
+    }
+    settings
 }

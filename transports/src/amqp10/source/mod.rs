@@ -2,6 +2,7 @@
 
 pub(super) mod arrival;
 pub(super) mod credit;
+mod turn;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ use fe2o3_amqp::types::messaging;
 use futures_util::FutureExt;
 use shardbridge_core::message::Limits;
 use shardbridge_core::ports::{Connector, Link, LinkSetup};
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::connection::interceptor::TAPPED_LINK;
 use super::connection::{Broker, Connection, GOODBYE_TIMEOUT, Intake, Payload, unique_name};
@@ -26,6 +27,7 @@ use super::failure::Failure;
 use super::hooks::{self, Hooks, Profile};
 use crate::edge::{self, Down, Feed, Source};
 use credit::Credit;
+use turn::PartTurn;
 
 /// A link that lasts this long, or settles a message, was worth attaching.
 const STEADY: Duration = Duration::from_secs(1);
@@ -118,8 +120,30 @@ impl<P: Profile> Consumer<P> {
         let mut failures = 0;
         loop {
             let failure = match self.receive(connection, hooks, feed, &mut failures).await {
-                Err(failure @ Failure::Link(_)) => failure,
-                other => return other,
+                Ok(Ending::Closed) => return Ok(()),
+                Err(Failure::Link(condition))
+                    if !condition
+                        .as_ref()
+                        .is_some_and(|said| profile.means_no_turn(said)) =>
+                {
+                    Failure::Link(condition)
+                }
+                Ok(Ending::TurnOver) | Err(Failure::Link(_)) => {
+                    // A peer that answers at once must not be asked in a tight loop.
+                    let pause = if failures == 0 {
+                        Duration::ZERO
+                    } else {
+                        STRAGGLER_INTERVAL
+                    };
+                    failures = 0;
+                    feed.up();
+                    tokio::select! {
+                        biased;
+                        () = feed.stopping() => return Ok(()),
+                        () = async { sleep(pause).await; feed.fetching_changed(false).await } => continue,
+                    }
+                }
+                Err(failure) => return Err(failure),
             };
             let down = hooks::down(&**profile, broker, Some(address), &failure);
             // Some peers detach idle links as a matter of course.
@@ -142,9 +166,14 @@ impl<P: Profile> Consumer<P> {
         hooks: &P::Hooks,
         feed: &Feed,
         failures: &mut u32,
-    ) -> Result<(), Failure> {
+    ) -> Result<Ending, Failure> {
         *failures = failures.saturating_add(1);
-        let (mut session, receiver) = connection.call(self.attach(connection, hooks)).await?;
+        let (mut session, receiver) = tokio::select! {
+            biased;
+            attached = connection.call(self.attach(connection, hooks)) => attached?,
+            () = feed.stopping() => return Ok(Ending::Closed),
+        };
+        hooks.note_link(Some(&receiver));
         let start = Instant::now();
         let mut link = Attached {
             consumer: self,
@@ -157,9 +186,11 @@ impl<P: Profile> Consumer<P> {
             backlog: VecDeque::new(),
             has_settled: false,
             has_revoked: false,
+            turn: hooks.selection().takes_turns.then(PartTurn::begin),
         };
         feed.up();
         let result = link.flow().await;
+        hooks.note_link(None);
         if link.has_settled || start.elapsed() >= STEADY {
             *failures = 0;
         }
@@ -183,23 +214,32 @@ impl<P: Profile> Consumer<P> {
         } = &self.inlet;
         hooks.authorize(connection, address).await?;
         let mut session = connection.session().await?;
+        let selection = hooks.selection();
         let source = messaging::Source {
+            filter: selection.filter,
             address: Some(address.clone()),
             capabilities: hooks::capabilities(*capability, address),
             ..Default::default()
         };
         let name = unique_name(TAPPED_LINK);
-        let receiver = Receiver::builder()
+        let mut builder = Receiver::builder()
             .name(&name)
             .source(source)
             .target(name)
             .sender_settle_mode(SenderSettleMode::Unsettled)
             .credit_mode(CreditMode::Manual)
-            .auto_accept(false)
-            .attach(&mut session)
-            .await?;
+            .auto_accept(false);
+        builder.properties = selection.properties;
+        let receiver = builder.attach(&mut session).await?;
         Ok((session, receiver))
     }
+}
+
+/// How a link ends without a failure.
+enum Ending {
+    /// With the router's link.
+    Closed,
+    TurnOver,
 }
 
 /// One attachment of the link. Deliveries go by the serial numbers that the tap gave them.
@@ -217,21 +257,27 @@ struct Attached<'a, P: Profile> {
     has_settled: bool,
     /// Whether it has taken credit back, so that more may arrive than the library allows.
     has_revoked: bool,
+    turn: Option<PartTurn>,
 }
 
 impl<P: Profile> Attached<'_, P> {
-    /// Receives until the router's link closes.
-    async fn flow(&mut self) -> Result<(), Failure> {
+    /// Receives until the router's link closes, or its turn is over.
+    async fn flow(&mut self) -> Result<Ending, Failure> {
         let (feed, mut safe) = (self.feed, Vec::new());
         let (mut stopping, mut is_stopping) = (pin!(feed.stopping()), false);
         let mut is_fetching = feed.is_fetching();
         let mut fetching_changed = pin!(feed.fetching_changed(is_fetching));
+        let mut is_turn_over = false;
         loop {
+            if is_turn_over && self.unsettled.is_empty() {
+                return Ok(Ending::TurnOver);
+            }
             if !is_stopping {
                 self.hand_over()?;
                 let left = self.receiver.credit();
                 // With no credit left, nothing is under way that the peer could miscount.
                 if is_fetching
+                    && !is_turn_over
                     && self.backlog.is_empty()
                     && (left == 0 || !self.connection.peer().is_rabbitmq_3)
                     && let Some(credit) = self.credit.top_up(left, self.unsettled.len())
@@ -246,11 +292,12 @@ impl<P: Profile> Attached<'_, P> {
                 self.receiver.set_credit(stragglers as u32).await?;
             }
             let may_receive = self.may_receive();
+            let over_at = self.turn.as_ref().map(PartTurn::over_at);
             tokio::select! {
                 biased;
                 is_open = feed.acknowledged(&mut safe) => match is_open {
                     true => self.accept(&mut safe).await?,
-                    false => return Ok(()),
+                    false => return Ok(Ending::Closed),
                 },
                 () = &mut stopping, if !is_stopping => {
                     is_stopping = true;
@@ -262,6 +309,10 @@ impl<P: Profile> Attached<'_, P> {
                     if !is_fetching {
                         self.revoke_credit().await?;
                     }
+                }
+                () = async { if let Some(at) = over_at { sleep_until(at).await } }, if over_at.is_some() && !is_turn_over => {
+                    is_turn_over = true;
+                    self.revoke_credit().await?;
                 }
                 () = async { sleep(STRAGGLER_INTERVAL).await }, if !may_receive => {}
                 delivery = self.receiver.recv(), if may_receive => {
@@ -298,6 +349,7 @@ impl<P: Profile> Attached<'_, P> {
         let (link_name, tag) = (self.receiver.name(), delivery.delivery_tag());
         self.hooks.held(serial, link_name, tag, &payload);
         self.credit.note_arrival(payload.size_bytes());
+        self.turn.iter_mut().for_each(PartTurn::note_activity);
         self.connection.count_in_flight(1);
         self.unsettled.insert(serial, delivery.into());
         self.backlog.push_back((serial, payload));

@@ -1,7 +1,7 @@
 //! Handing messages to the shard, and telling each request when its own is safe.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shardbridge_core::message::Envelope;
 use slab::Slab;
@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::Refusal;
+use super::repeats::{Identity, Repeats};
 use crate::edge::{Feed, lock};
 
 /// How long a request waits for a full route. A burst passes in that time, and a stall does not.
@@ -21,7 +22,8 @@ pub(super) struct Intake {
     turnstile: tokio::sync::Mutex<()>,
     /// By tag. An entry lasts as long as its message, even if the client has left, so the route's
     /// window bounds them.
-    waiting: Mutex<Slab<oneshot::Sender<()>>>,
+    waiting: Mutex<Slab<(oneshot::Sender<()>, Option<Identity>)>>,
+    repeats: Mutex<Repeats>,
 }
 
 /// A message that the shard has.
@@ -34,6 +36,7 @@ impl Intake {
             ack_timeout,
             turnstile: tokio::sync::Mutex::default(),
             waiting: Mutex::default(),
+            repeats: Mutex::default(),
         }
     }
 
@@ -52,20 +55,38 @@ impl Intake {
     }
 
     /// Queues a message only if the window has room for it, so a refused one is never delivered.
-    pub async fn submit(&self, envelope: Envelope) -> Result<Submitted, Refusal> {
+    /// `None` for the repeat of one that is safe.
+    pub async fn submit(
+        &self,
+        envelope: Envelope,
+        identity: Option<Identity>,
+    ) -> Result<Option<Submitted>, Refusal> {
+        let is_repeat = || {
+            identity.map_or(Ok(false), |it| {
+                lock(&self.repeats).has_accepted(it, Instant::now())
+            })
+        };
+        if is_repeat()? {
+            return Ok(None);
+        }
         let enter = async {
             let _first_in_line = self.turnstile.lock().await;
             self.feed.vacancy().await;
+            // Another copy may have stood before it in the line.
+            if is_repeat()? {
+                return Ok(None);
+            }
+            identity.inspect(|identity| lock(&self.repeats).submitted(*identity));
             let (safe, submitted) = oneshot::channel();
-            let tag = lock(&self.waiting).insert(safe);
+            let tag = lock(&self.waiting).insert((safe, identity));
             self.feed.push(0, tag as u64, envelope, None);
-            Submitted(submitted)
+            Ok(Some(Submitted(submitted)))
         };
         timeout(PATIENCE, enter).await.map_err(|_| {
             Refusal::for_now(
                 "the route is at its `max_in_flight` or `memory_budget`, and did not take the message; send it again",
             )
-        })
+        })?
     }
 
     /// Waits until the route's promise holds for the message.
@@ -85,10 +106,11 @@ impl Intake {
         let mut tags = Vec::new();
         while self.feed.acknowledged(&mut tags).await {
             let mut waiting = lock(&self.waiting);
-            for request in tags
+            for (request, identity) in tags
                 .drain(..)
                 .filter_map(|tag| waiting.try_remove(tag as usize))
             {
+                identity.inspect(|it| lock(&self.repeats).accepted(*it, Instant::now()));
                 // Its client may have left.
                 let _ = request.send(());
             }

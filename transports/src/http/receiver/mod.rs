@@ -1,12 +1,15 @@
 //! The HTTP receiver. A request is held open until its message is safe, so its 200 is the ack.
 //!
-//! [`request`] checks it and has its [`body`] read, [`decode`] makes the message, and [`intake`]
+//! [`request`] checks its [`auth`] and has its [`body`] read, [`decode`] makes the message, and [`intake`]
 //! hands that to the shard. A refused request stays the client's: nothing is dead-lettered for it.
 
+mod auth;
 mod body;
+mod credentials;
 mod decode;
 mod intake;
 mod options;
+mod repeats;
 mod request;
 
 use std::sync::Arc;

@@ -6,6 +6,8 @@ use shardbridge_core::ports::Endpoint;
 use shardbridge_core::ports::settings::{ApiKey, Settings};
 use shardbridge_core::syntax::{Key, Setting, Shape};
 
+use super::auth::{self, Auth};
+use super::credentials::is_credential;
 use crate::http::server::{read_api_key, read_path};
 
 const ACK_TIMEOUT: Duration = Duration::from_secs(30);
@@ -16,7 +18,9 @@ const READING_SHARE: usize = 4;
 #[rustfmt::skip]
 pub(in crate::http) const KEYS: &[Key] = &[
     Key::new("path", Shape::Text, "Where messages are posted; `/transport/http/receivers/ID/messages` by default."),
-    Key::new("format", Shape::Choice(&["envelope", "raw"]), "Whether the body is a JSON `envelope`, the default, or the `raw` payload."),
+    Key::new("format", Shape::Choice(&["auto", "envelope", "raw"]), "Whether the body is a JSON `envelope` or the `raw` payload. By default, `auto` tells from the body."),
+    Key::new("auth", Shape::Section(auth::KEYS), "The login or signature that each request must have."),
+    Key::new("keep_credentials", Shape::List(&Shape::Text), "Headers and query parameters that join the message, though their names are those of credentials."),
     Key::new("api_key", Shape::Text, "What clients must send as `X-API-Key` or as a bearer token."),
     Key::new("max_body_size", Shape::Size, "The size of a request's body; `bridge.limits.max_message_bytes` by default."),
     Key::new("ack_timeout", Shape::Duration, "How long a request waits for its message to be safe; 30s by default."),
@@ -25,6 +29,8 @@ pub(in crate::http) const KEYS: &[Key] = &[
 /// What a request's body is.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
+    /// An envelope if it is a valid one with a payload or headers, and else the payload.
+    Auto,
     /// The whole message, as JSON.
     Envelope,
     /// The payload.
@@ -36,6 +42,8 @@ pub(super) struct Options {
     pub path: String,
     pub format: Format,
     pub api_key: Option<ApiKey>,
+    pub auth: Option<Auth>,
+    keep_credentials: Vec<String>,
     pub body_bytes_max: usize,
     /// For all bodies that the shard does not have yet. One of the largest size always fits.
     pub reading_bytes_max: usize,
@@ -47,7 +55,17 @@ impl Options {
     /// Reads one of `receiver_count` receivers. What is reported as wrong gets its default.
     pub fn read(receiver: &Endpoint<'_>, settings: &Settings, receiver_count: usize) -> Self {
         let options = &receiver.options;
-        let formats = [("envelope", Format::Envelope), ("raw", Format::Raw)];
+        let auth = Auth::read(options);
+        // A service that signs its requests knows nothing of envelopes.
+        let usual = match auth {
+            Some(Auth::Hmac(_) | Auth::StandardWebhooks(_)) => Format::Raw,
+            _ => Format::Auto,
+        };
+        let formats = [
+            ("auto", Format::Auto),
+            ("envelope", Format::Envelope),
+            ("raw", Format::Raw),
+        ];
         let body_bytes_max = (options.get("max_body_size"))
             .and_then(|size| usize::try_from(size.size(1..=1 << 30)?).ok())
             .unwrap_or(settings.limits.max_message_bytes);
@@ -58,7 +76,11 @@ impl Options {
             format: (options
                 .get("format")
                 .and_then(|format| format.choice(&formats)))
-            .unwrap_or(Format::Envelope),
+            .unwrap_or(usual),
+            auth,
+            keep_credentials: (options.list("keep_credentials").iter())
+                .filter_map(|name| name.text().map(String::from))
+                .collect(),
             api_key: read_api_key(options, settings),
             body_bytes_max,
             reading_bytes_max: share_bytes.max(body_bytes_max),
@@ -69,6 +91,16 @@ impl Options {
                 .and_then(read_ack_timeout))
             .unwrap_or(ACK_TIMEOUT),
         }
+    }
+
+    /// Whether the header or query parameter of this name stays out of the message.
+    pub fn withholds(&self, name: &str) -> bool {
+        let signature = self.auth.as_ref().and_then(Auth::header);
+        (is_credential(name) || signature.is_some_and(|header| header == name))
+            && !self
+                .keep_credentials
+                .iter()
+                .any(|kept| kept.eq_ignore_ascii_case(name))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use http::header::ALLOW;
+use http::header::{ALLOW, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use shardbridge_core::message::Limits;
 use tokio::time::timeout;
@@ -13,7 +13,11 @@ use super::body::Bodies;
 use super::decode::decode;
 use super::intake::{Intake, Submitted};
 use super::options::Options;
+use super::repeats::Identity;
+use crate::edge::unix_ms;
 use crate::http::server::{self, Body, Handler, RequestBody};
+
+const METHODS: HeaderValue = HeaderValue::from_static("POST, PUT, PATCH");
 
 /// Answers the requests of one receiver.
 pub(super) struct Requests(Arc<Shared>);
@@ -50,25 +54,44 @@ impl Handler for Requests {
 
 impl Shared {
     async fn answer(&self, request: Request<RequestBody>) -> Result<Response<Body>, Refusal> {
+        if request.method() == Method::OPTIONS
+            && request.headers().contains_key("webhook-request-origin")
+        {
+            return Ok(handshake());
+        }
         if let Some(key) = &self.options.api_key
             && !server::authorized(request.headers(), key.expose())
         {
             return Ok(server::unauthorized());
         }
-        if request.method() != Method::POST {
-            let mut response =
-                server::refusal(StatusCode::METHOD_NOT_ALLOWED, "send messages with POST");
-            response
-                .headers_mut()
-                .insert(ALLOW, HeaderValue::from_static("POST"));
+        if self
+            .options
+            .auth
+            .as_ref()
+            .is_some_and(|auth| !auth.has_login(request.headers()))
+        {
+            let mut response = server::refusal(
+                StatusCode::UNAUTHORIZED,
+                "the login is missing or wrong; send it as Basic authentication",
+            );
+            let challenge =
+                HeaderValue::from_static(r#"Basic realm="shardbridge", charset="UTF-8""#);
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
             return Ok(response);
         }
-        let submitted = self.intake.while_running(self.take(request)).await?;
-        self.intake.safe(submitted).await?;
+        if ![Method::POST, Method::PUT, Method::PATCH].contains(request.method()) {
+            let mut response =
+                server::refusal(StatusCode::METHOD_NOT_ALLOWED, "send messages with POST");
+            response.headers_mut().insert(ALLOW, METHODS);
+            return Ok(response);
+        }
+        if let Some(submitted) = self.intake.while_running(self.take(request)).await? {
+            self.intake.safe(submitted).await?;
+        }
         Ok(server::json(StatusCode::OK, r#"{"status":"accepted"}"#))
     }
 
-    async fn take(&self, request: Request<RequestBody>) -> Result<Submitted, Refusal> {
+    async fn take(&self, request: Request<RequestBody>) -> Result<Option<Submitted>, Refusal> {
         let (head, body) = request.into_parts();
         let too_slow = |_| {
             let cause =
@@ -78,7 +101,30 @@ impl Shared {
         let reading = timeout(self.options.read_timeout, self.bodies.read(body));
         // The claim lasts until the message counts towards the route's window instead.
         let (body, _claim) = reading.await.map_err(too_slow)??;
-        let envelope = decode(self.options.format, &head.headers, body, &self.limits)?;
-        self.intake.submit(envelope).await
+        let signed_id = match &self.options.auth {
+            Some(auth) => auth.verify(&head.headers, &body, unix_ms() / 1000)?,
+            None => None,
+        };
+        // A signed id comes first, or a captured request could be replayed under a new key.
+        let identity = (signed_id.map(str::as_bytes))
+            .or_else(|| {
+                head.headers
+                    .get("idempotency-key")
+                    .map(HeaderValue::as_bytes)
+            })
+            .filter(|key| !key.is_empty())
+            .map(|key| Identity::new(key, &body));
+        let envelope = decode(&self.options, &head, body, &self.limits)?;
+        self.intake.submit(envelope, identity).await
     }
+}
+
+/// CloudEvents senders ask whether their events are wanted. It lets nobody in: each event still needs the credentials.
+fn handshake() -> Response<Body> {
+    let mut response = server::json(StatusCode::OK, "{}");
+    let headers = response.headers_mut();
+    headers.insert(ALLOW, METHODS);
+    headers.insert("webhook-allowed-origin", HeaderValue::from_static("*"));
+    headers.insert("webhook-allowed-rate", HeaderValue::from_static("*"));
+    response
 }

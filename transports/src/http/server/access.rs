@@ -40,7 +40,7 @@ pub(crate) fn read_api_key(options: &Section<'_>, settings: &Settings) -> Option
     // A key without a value counts as absent elsewhere. Here that would open the door unnoticed.
     let setting = options.entries().find(|setting| setting.name == "api_key");
     let address = settings.http.listen_addr;
-    if setting.is_none() && !address.ip().is_loopback() {
+    if setting.is_none() && options.get("auth").is_none() && !address.ip().is_loopback() {
         options.warn(format!(
             "anyone who can reach {address} can use it; set `options.api_key`"
         ));

@@ -1,6 +1,6 @@
 //! Where a sender's link and its clients meet.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 use std::time::Instant;
 
@@ -9,6 +9,7 @@ use shardbridge_core::ports::{Outcome, Ticket};
 use tokio::sync::Notify;
 
 use super::backlog::{Backlog, CHUNK_BYTES, Cursor};
+use super::history::History;
 use super::options::Options;
 use crate::edge::{Parcel, Sends, lock};
 use crate::http::sending::write_json;
@@ -22,9 +23,9 @@ pub(super) struct Hub {
     news: Notify,
 }
 
-#[derive(Default)]
 struct State {
     backlog: Backlog,
+    history: History,
     clients: HashMap<u64, Client>,
     clients_so_far: u64,
     is_finishing: bool,
@@ -41,9 +42,16 @@ struct Client {
 impl Hub {
     pub fn new(options: Options, sends: Sends) -> Self {
         Self {
+            state: Mutex::new(State {
+                backlog: Backlog::default(),
+                history: History::new(options.replay_bytes_max),
+                clients: HashMap::new(),
+                clients_so_far: 0,
+                is_finishing: false,
+                discarded: 0,
+            }),
             options,
             sends,
-            state: Mutex::default(),
             news: Notify::new(),
         }
     }
@@ -57,23 +65,29 @@ impl Hub {
         let mut parcels = parcels.peekable();
         while parcels.peek().is_some() {
             let (mut events, mut tickets) = (Vec::new(), Vec::new());
+            let mut state = lock(&self.state);
             while let Some(parcel) = parcels.next_if(|_| events.len() < CHUNK_BYTES) {
-                events.extend_from_slice(b"event: message\ndata: ");
+                events.extend_from_slice(b"event: message\n");
+                state.history.write_id(tickets.len(), &mut events);
+                events.extend_from_slice(b"data: ");
                 self.sends.count_adapted(write_json(&parcel, &mut events));
                 events.extend_from_slice(b"\n\n");
                 tickets.push(parcel.ticket);
             }
-            let mut state = lock(&self.state);
-            state
-                .backlog
-                .push(events.into_boxed_slice().into(), tickets);
+            let events = Bytes::from(events.into_boxed_slice());
+            state.history.push(events.clone(), tickets.len());
+            state.backlog.push(events, tickets);
             self.discard_unwanted(&mut state);
         }
         self.news.notify_waiters();
     }
 
-    /// Admits a client and returns its number, or says why not.
-    pub fn join(&self, wire: Wire) -> Result<u64, &'static str> {
+    /// Admits a client and returns its number and what it has missed, or says why not.
+    pub fn join(
+        &self,
+        wire: Wire,
+        last_id: Option<&[u8]>,
+    ) -> Result<(u64, VecDeque<Bytes>), &'static str> {
         let state = &mut *lock(&self.state);
         if state.is_finishing {
             return Err("the router is stopping or reloading; try again");
@@ -98,7 +112,12 @@ impl Hub {
             );
         }
         self.review(state);
-        Ok(cursor.client)
+        Ok((
+            cursor.client,
+            last_id
+                .map(|id| state.history.after(id))
+                .unwrap_or_default(),
+        ))
     }
 
     pub fn leave(&self, client: u64) {
@@ -137,7 +156,10 @@ impl Hub {
         };
         client.writing_since = None;
         if let Some(position) = reached {
-            self.accept(state.backlog.advance(&mut client.cursor, position));
+            self.accept(
+                &mut state.history,
+                state.backlog.advance(&mut client.cursor, position),
+            );
         }
         while let Some(straggler) = state.backlog.straggler(self.options.lag_bytes_max) {
             self.evict(state, straggler, "fell more than `max_client_lag` behind");
@@ -228,10 +250,11 @@ impl Hub {
             );
         }
         state.discarded += tickets.len();
-        self.accept(tickets);
+        self.accept(&mut state.history, tickets);
     }
 
-    fn accept(&self, tickets: Vec<Ticket>) {
+    fn accept(&self, history: &mut History, tickets: Vec<Ticket>) {
+        history.delivered(tickets.len());
         for ticket in tickets {
             self.sends.report(ticket, Outcome::Accepted);
         }

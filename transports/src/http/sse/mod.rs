@@ -1,9 +1,10 @@
 //! The SSE sender: every client gets every message, which is delivered once one of them has it.
 //!
 //! Messages are encoded once, into the [`backlog`]. The [`hub`] shares that among the clients, each
-//! of which reads it at its own pace as a [`stream`].
+//! of which reads it at its own pace as a [`stream`]. One that comes back catches up from the [`history`].
 
 mod backlog;
+mod history;
 mod hub;
 mod options;
 mod stream;

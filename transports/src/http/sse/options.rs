@@ -17,6 +17,7 @@ pub(super) struct Options {
     pub heartbeat_interval: Duration,
     pub write_timeout: Duration,
     pub lag_bytes_max: u64,
+    pub replay_bytes_max: u64,
     pub max_clients: usize,
 }
 
@@ -61,6 +62,10 @@ impl Options {
                 .get("max_client_lag")
                 .and_then(|lag| lag.size(64 << 10..=1 << 36))
                 .unwrap_or(16 << 20),
+            replay_bytes_max: options
+                .get("replay_buffer")
+                .and_then(|size| size.size(0..=1 << 32))
+                .unwrap_or(4 << 20),
             max_clients: options
                 .get("max_clients")
                 .and_then(|most| most.integer(1..=1_000_000))

@@ -1,5 +1,6 @@
 //! One client: its request, and the body that never ends.
 
+use std::collections::VecDeque;
 use std::future::ready;
 use std::sync::Arc;
 
@@ -48,9 +49,14 @@ impl Door {
                 .insert(ALLOW, HeaderValue::from_static("GET"));
             return response;
         };
-        let stream = match hub.join(wire.clone()) {
-            Ok(client) => Stream {
+        let last_id = request
+            .headers()
+            .get("last-event-id")
+            .map(HeaderValue::as_bytes);
+        let stream = match hub.join(wire.clone(), last_id.filter(|id| !id.is_empty())) {
+            Ok((client, missed)) => Stream {
                 hub,
+                missed,
                 client,
                 wire: wire.clone(),
                 unsent: Bytes::new(),
@@ -80,8 +86,10 @@ struct Stream {
     hub: Arc<Hub>,
     client: u64,
     wire: Wire,
+    /// What it catches up on first.
+    missed: VecDeque<Bytes>,
     unsent: Bytes,
-    /// The position after `unsent`, unless that is a heartbeat.
+    /// The position after `unsent`, unless that is a heartbeat or was missed.
     end: Option<u64>,
     is_writing: bool,
 }
@@ -92,6 +100,9 @@ impl Stream {
             self.wire.flushed().await;
             self.hub
                 .written(self.client, self.end.take_if(|_| self.unsent.is_empty()));
+        }
+        if self.unsent.is_empty() {
+            self.unsent = self.missed.pop_front().unwrap_or_default();
         }
         if self.unsent.is_empty() {
             (self.unsent, self.end) = match timeout(

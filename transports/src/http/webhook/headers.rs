@@ -7,9 +7,10 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 use shardbridge_core::message::{Envelope, Property, Value};
 
 use crate::common::carrier;
+use crate::http::cloud_events;
 
 const SUBJECT: HeaderName = HeaderName::from_static("gobridge.subject");
-const ADDRESS: HeaderName = HeaderName::from_static("shardbridge.address");
+pub(super) const ADDRESS: HeaderName = HeaderName::from_static("shardbridge.address");
 
 const NAME_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const VALUE_ESCAPES: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -87,13 +88,19 @@ pub(super) fn add(
         }
     }
     let mut own = Vec::new();
+    // An event's attributes are in its body then, and libraries would take these for binary mode.
+    let is_structured = headers
+        .get(CONTENT_TYPE)
+        .is_some_and(cloud_events::is_structured);
     for (raw_name, value) in envelope.headers() {
         let escaped = || HeaderName::try_from(percent_encode(raw_name, NAME_ESCAPES).to_string());
         let name = HeaderName::from_bytes(raw_name).or_else(|_| escaped()).ok();
         match (
-            name.filter(|name| !steers(name) && !headers.contains_key(name)),
+            name.filter(|name| !steers(name) && !headers.contains_key(name) && fits(name, value)),
             encode(value),
         ) {
+            (Some(name), _) if is_structured && name.as_str().starts_with(cloud_events::PREFIX) => {
+            }
             (Some(name), Some((text, is_exact))) => {
                 adapted += u64::from(
                     !is_exact
@@ -121,13 +128,39 @@ fn property_name(property: Property, value: Value<'_>, fixed: &HeaderMap) -> Opt
     };
     native
         .filter(|name| {
-            !fixed.contains_key(name) && matches!(value, Value::Text(text) if is_legal(text))
+            !fixed.contains_key(name)
+                && fits(name, value)
+                && matches!(value, Value::Text(text) if is_legal(text))
         })
         .or_else(|| [carrier::PREFIX, property.name()].concat().try_into().ok())
 }
 
+/// Whether HTTP means by the header what the message does. Brokers' clients put a character set in
+/// `content_encoding`, and a word such as `json` in `content_type`.
+fn fits(name: &HeaderName, value: Value<'_>) -> bool {
+    const CODINGS: [&str; 7] = [
+        "br", "compress", "deflate", "gzip", "identity", "x-gzip", "zstd",
+    ];
+    let is_coding = |coding: &str| {
+        CODINGS
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(coding.trim()))
+    };
+    match name.as_str() {
+        "content-encoding" => value
+            .as_str()
+            .is_some_and(|codings| codings.split(',').all(is_coding)),
+        "content-type" => value
+            .as_str()
+            .is_some_and(|media_type| media_type.contains('/')),
+        // It is for this client to say which answers it can read.
+        "accept-encoding" => false,
+        _ => true,
+    }
+}
+
 /// The value as a header has it, and whether that is its text unchanged.
-fn encode(value: Value<'_>) -> Option<(HeaderValue, bool)> {
+pub(super) fn encode(value: Value<'_>) -> Option<(HeaderValue, bool)> {
     let mut text = Vec::new();
     value.write_text(&mut text);
     let is_exact = is_legal(&text);

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use http::Uri;
-use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::percent_decode_str;
+use http::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, Uri};
 use rustls::ClientConfig;
+use shardbridge_core::message::Limits;
 use shardbridge_core::ports::settings::ApiKey;
+use shardbridge_core::routing::TextTemplate;
 use shardbridge_core::syntax::{Section, Setting};
-use url::Url;
 
 use super::append::Append;
+use super::auth::Auth;
+use super::batch::Batching;
 use super::headers::is_framing;
+use super::url;
 use crate::net::tls;
 
 #[derive(Default)]
@@ -23,15 +24,21 @@ pub(super) struct Options {
     /// `host:port`, which is all that logs show of the URL.
     pub host: String,
     pub tls: Option<Arc<ClientConfig>>,
+    pub method: Method,
     /// Of every request, the login included.
     pub headers: HeaderMap,
+    /// The headers that are filled from each message.
+    pub templates: Vec<(HeaderName, TextTemplate)>,
+    pub auth: Option<Auth>,
     pub is_envelope: bool,
     pub append: Append,
+    pub batching: Option<Batching>,
     pub max_concurrency: usize,
+    pub limits: Limits,
 }
 
 impl Options {
-    pub fn read(section: &Section<'_>) -> Self {
+    pub fn read(section: &Section<'_>, limits: Limits) -> Self {
         let format = section
             .get("format")
             .and_then(|format| format.choice(&[("raw", false), ("envelope", true)]));
@@ -40,18 +47,34 @@ impl Options {
             ("true", Append::Segment),
             ("levels", Append::Levels),
         ];
+        let concurrency = section.get("max_concurrency");
         let mut options = Self {
+            method: section
+                .get("method")
+                .as_ref()
+                .and_then(read_method)
+                .unwrap_or(Method::POST),
             is_envelope: format.unwrap_or(false),
             append: section
                 .get("append_address")
                 .and_then(|append| append.choice(&appends))
                 .unwrap_or_default(),
-            max_concurrency: section
-                .get("max_concurrency")
+            batching: section
+                .get("batch")
+                .map(|_| Batching::read(&section.section("batch"))),
+            max_concurrency: concurrency
+                .as_ref()
                 .and_then(|most| most.integer(1..=4096))
-                .unwrap_or(32),
+                .unwrap_or(128),
+            limits,
             ..Self::default()
         };
+        if let Some(concurrency) =
+            concurrency.filter(|_| options.batching.is_some() && options.max_concurrency > 1)
+        {
+            concurrency
+                .warn("batches go one at a time, to keep their order; remove `max_concurrency`");
+        }
         if let Some(url) = section.require("url", "https://example.com/hook") {
             options.read_url(&url, &section.section("tls"));
         }
@@ -61,83 +84,113 @@ impl Options {
             options.add_header(&setting, AUTHORIZATION, &format!("Bearer {}", key.expose()));
             options.add_header(&setting, HeaderName::from_static("x-api-key"), key.expose());
         }
-        for setting in section.section("headers").entries() {
-            match (
-                HeaderName::from_bytes(setting.name.as_bytes()),
-                setting.text(),
-            ) {
-                (Ok(name), _) if is_framing(name.as_str()) => setting.error(format!(
-                    "the header `{name}` belongs to the connection; remove it"
-                )),
-                (Ok(name), Some(value)) => options.add_header(&setting, name, value.trim()),
-                (Ok(_), None) => {}
-                (Err(_), _) => setting.error("this is no header name; use letters, digits and `-`"),
+        section
+            .section("headers")
+            .entries()
+            .for_each(|setting| options.read_header(&setting));
+        if let (Some(setting), Some(auth)) = (section.get("auth"), Auth::read(section)) {
+            match &auth {
+                Auth::Basic(login) => options.add_header(&setting, AUTHORIZATION, login),
+                Auth::OAuth2(_) => _ = options.is_free(&setting, &AUTHORIZATION),
+                Auth::StandardWebhooks(_) => {}
             }
+            options.auth = Some(auth);
         }
         options
     }
 
     fn read_url(&mut self, setting: &Setting<'_>, tls_section: &Section<'_>) {
-        let mut url = match setting.text().map(parse) {
-            Some(Ok(url)) => url,
-            Some(Err(cause)) => return setting.error(format!("`url` {cause}")),
-            None => return,
+        let Some(place) = url::read(setting) else {
+            return;
         };
-        if url.scheme() == "https" {
+        if place.is_tls() {
             self.tls = tls::client_config(tls_section);
         } else if tls::is_requested(tls_section) {
             setting.error("`tls` is set, but this URL is not encrypted; start it with `https://`");
         }
-        if !url.username().is_empty() || url.password().is_some() {
-            let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-            let login = STANDARD.encode(percent_decode_str(&login).collect::<Vec<_>>());
-            self.add_header(setting, AUTHORIZATION, &format!("Basic {login}"));
-            // These fail only for a URL without a host.
-            let _ = (url.set_username(""), url.set_password(None));
+        if let Some(login) = &place.login {
+            self.add_header(setting, AUTHORIZATION, login);
         }
-        self.host = format!(
-            "{}:{}",
-            url.host_str().unwrap_or_default(),
-            url.port_or_known_default().unwrap_or_default()
-        );
-        match url.as_str().parse() {
-            Ok(uri) => self.uri = uri,
-            Err(error) => setting.error(format!(
-                "`url` cannot be requested ({error}); percent-encode its special characters"
-            )),
+        (self.uri, self.host) = (place.uri, place.host);
+    }
+
+    fn read_header(&mut self, setting: &Setting<'_>) {
+        let (name, value) = match (
+            HeaderName::from_bytes(setting.name.as_bytes()),
+            setting.text(),
+        ) {
+            (Ok(name), _) if is_framing(name.as_str()) => {
+                return setting.error(format!(
+                    "the header `{name}` belongs to the connection; remove it"
+                ));
+            }
+            (Ok(name), Some(value)) => (name, value.trim()),
+            (Ok(_), None) => return,
+            (Err(_), _) => {
+                return setting.error("this is no header name; use letters, digits and `-`");
+            }
+        };
+        if !is_template(setting, value) {
+            return self.add_header(setting, name, value);
+        }
+        match TextTemplate::parse(value) {
+            Ok(_) if name == HOST => {
+                setting.error("a message must not choose the host; give `Host` a fixed value")
+            }
+            Ok(template) if self.is_free(setting, &name) => self.templates.push((name, template)),
+            Ok(_) => {}
+            Err(cause) => {
+                setting.error(format!("the header `{name}` is no valid template: {cause}"))
+            }
         }
     }
 
     fn add_header(&mut self, setting: &Setting<'_>, name: HeaderName, value: &str) {
         let problem = match HeaderValue::from_str(value) {
-            Err(_) => "holds a control character, such as a line break; remove that".into(),
-            Ok(_) if self.headers.contains_key(&name) => format!(
-                "sets the header `{name}` again; keep one of the URL's login, `api_key` and `headers`"
-            ),
+            Err(_) => "holds a control character, such as a line break; remove that",
+            Ok(_) if !self.is_free(setting, &name) => return,
             Ok(value) => match self.headers.try_insert(name, value) {
                 Ok(_) => return,
-                Err(_) => "is one header too many; remove some".into(),
+                Err(_) => "is one header too many; remove some",
             },
         };
         setting.error(format!("`{}` {problem}", setting.name));
     }
+
+    /// Reports a header that is set already.
+    fn is_free(&self, setting: &Setting<'_>, name: &HeaderName) -> bool {
+        let is_set = self.headers.contains_key(name)
+            || self.templates.iter().any(|(other, _)| other == name);
+        if is_set {
+            setting.error(format!(
+                "`{}` sets the header `{name}` again; keep one of the URL's login, `api_key`, `auth` and `headers`",
+                setting.name
+            ));
+        }
+        !is_set
+    }
 }
 
-fn parse(text: &str) -> Result<Url, String> {
-    if text.contains(['{', '}']) {
-        return Err(
-            "takes no placeholders; put them in the binding's `address`, and set `append_address`"
-                .into(),
-        );
+/// The braces of JSON are no placeholders, and nor are those that a variable brings, which may be part of a secret.
+fn is_template(setting: &Setting<'_>, value: &str) -> bool {
+    let written = setting
+        .node
+        .scalar()
+        .and_then(|scalar| scalar.written.as_deref())
+        .unwrap_or(value);
+    written.matches('{').count() > written.matches("${").count()
+        && serde_json::from_str::<serde::de::IgnoredAny>(value).is_err()
+}
+
+fn read_method(setting: &Setting<'_>) -> Option<Method> {
+    let text = setting.text()?;
+    let mut methods = [Method::POST, Method::PUT, Method::PATCH, Method::DELETE].into_iter();
+    let method = methods.find(|method| method.as_str().eq_ignore_ascii_case(text.trim()));
+    if method.is_none() {
+        setting.error(format!(
+            "`method` is {}, but must be one that carries a body: POST, PUT, PATCH or DELETE",
+            setting.shown()
+        ));
     }
-    let url = Url::parse(text).map_err(|error| {
-        format!("is not valid ({error}); write it like `https://example.com/hook`")
-    })?;
-    if !matches!(url.scheme(), "http" | "https") {
-        return Err("must start with `http://` or `https://`".into());
-    }
-    if url.fragment().is_some() {
-        return Err("has a `#`, after which nothing would be sent; write it as `%23`".into());
-    }
-    Ok(url)
+    method
 }

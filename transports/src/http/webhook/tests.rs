@@ -66,6 +66,7 @@ fn statuses_fall_into_their_classes() {
     let class = |status, wait, has_address| match answer::judge(
         "host",
         StatusCode::from_u16(status).unwrap(),
+        "",
         wait,
         has_address,
     ) {

@@ -30,8 +30,13 @@ impl MqttLink {
             broker.tls.as_ref(),
             self.dialer.address(),
         );
-        self.stream =
-            Some(stream.map_err(|error| Loss::new(Blame::Other, format!("TLS failed: {error}")))?);
+        let mut stream =
+            stream.map_err(|error| Loss::new(Blame::Other, format!("TLS failed: {error}")))?;
+        broker
+            .websocket
+            .iter()
+            .for_each(|upgrade| stream.upgrade(upgrade));
+        self.stream = Some(stream);
         self.output
             .put(|out| greeting::put_connect(out, &self.options, self.dialect));
         // Only a read that would block earns a turn when the answer comes.

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
+use ::url::Position;
 use rustls::pki_types::ServerName;
 use shardbridge_core::syntax::{Section, Setting};
 
 use crate::mqtt::codec::Qos;
 use crate::mqtt::codec::control::Terms;
 use crate::net::url::{self, Protocol, Security, ServerUrl, TlsOptions};
+use crate::net::websocket::Upgrade;
 
 const MQTT: Protocol = Protocol {
     plain: (&["tcp", "mqtt"], 1883),
@@ -16,6 +18,13 @@ const MQTT: Protocol = Protocol {
     default_host: None,
     has_path: false,
     form: "write it like `tcp://host:1883` or `ssl://host:8883`",
+};
+const WEBSOCKET: Protocol = Protocol {
+    plain: (&["ws"], 80),
+    secure: (&["wss"], 443),
+    default_host: None,
+    has_path: true,
+    form: "write it like `ws://host:8080/mqtt` or `wss://host/mqtt`",
 };
 /// What AWS IoT Core needs on port 443 to tell MQTT from HTTP, with a client certificate and with a login.
 const AWS_ALPN: [&str; 2] = ["x-amzn-mqtt-ca", "mqtt"];
@@ -35,6 +44,7 @@ pub struct Broker {
     pub host: String,
     pub port: u16,
     pub tls: Option<Security>,
+    pub websocket: Option<Upgrade>,
     /// `None` leaves it to the CONNACK.
     pub kind: Option<BrokerKind>,
 }
@@ -96,8 +106,14 @@ impl Brokers {
         let mut brokers = Self::default();
         for setting in settings {
             let Some(text) = setting.text() else { continue };
-            let read =
-                parse(text.trim()).and_then(|server| Ok((tls.secure(&server, &MQTT)?, server)));
+            let read = parse(text.trim()).and_then(|server| {
+                let protocol = if is_websocket(server.url.scheme()) {
+                    &WEBSOCKET
+                } else {
+                    &MQTT
+                };
+                Ok((tls.secure(&server, protocol)?, server))
+            });
             let (security, server) = match read {
                 Ok(parts) => parts,
                 Err(cause) => {
@@ -107,6 +123,11 @@ impl Brokers {
             };
             let login = (server.username(), server.password());
             let mut broker = Broker {
+                websocket: is_websocket(server.url.scheme()).then(|| Upgrade {
+                    authority: server.url[Position::BeforeHost..Position::AfterPort].into(),
+                    path: server.url[Position::BeforePath..Position::AfterQuery].into(),
+                    protocol: "mqtt",
+                }),
                 host: server.host,
                 port: server.port,
                 tls: None,
@@ -118,6 +139,7 @@ impl Brokers {
                 let mut config = Arc::unwrap_or_clone(config);
                 config.alpn_protocols.clone_from(&protocols);
                 if protocols.is_empty()
+                    && broker.websocket.is_none()
                     && broker.port == 443
                     && broker.kind == Some(BrokerKind::AwsIot)
                 {
@@ -171,13 +193,14 @@ fn read_server_name(tls: &Section<'_>) -> Option<ServerName<'static>> {
     .ok()
 }
 
+fn is_websocket(scheme: &str) -> bool {
+    scheme.eq_ignore_ascii_case("ws") || scheme.eq_ignore_ascii_case("wss")
+}
+
 fn parse(text: &str) -> Result<ServerUrl, String> {
     match text.split_once("://") {
         None => MQTT.parse(&format!("tcp://{text}")),
-        Some(("ws" | "wss", _)) => Err(format!(
-            "asks for WebSockets, which are not supported; {}",
-            MQTT.form
-        )),
+        Some((scheme, _)) if is_websocket(scheme) => WEBSOCKET.parse(text),
         Some(_) => MQTT.parse(text),
     }
 }

@@ -33,9 +33,9 @@ fn each_mistake_draws_one_message_that_names_the_fix_and_no_secret() {
             "`client_id` is missing",
         ),
         (
-            login("client_id: c, broker_url: 'ws://u:secret@one'"),
+            login("client_id: c, broker_url: 'ws://u:secret@'"),
             Error,
-            "WebSockets",
+            "ws://host:8080/mqtt",
         ),
         (
             login("client_id: c, broker_url: 'tcp://u:secret@one:99999'"),

@@ -9,7 +9,7 @@ const FORM: &str =
     "Endpoint=sb://NAME.servicebus.windows.net/;SharedAccessKeyName=...;SharedAccessKey=...";
 
 /// The parts that have a meaning here, in the order in which [`split`] returns them.
-const PARTS: [&str; 7] = [
+const PARTS: [&str; 8] = [
     "Endpoint",
     "SharedAccessKeyName",
     "SharedAccessKey",
@@ -17,6 +17,7 @@ const PARTS: [&str; 7] = [
     "EntityPath",
     "UseDevelopmentEmulator",
     "TransportType",
+    "Authentication",
 ];
 
 /// What a connection string says.
@@ -29,15 +30,48 @@ pub struct ConnectionString {
     pub authority: String,
     /// An emulator has no TLS.
     pub is_emulator: bool,
-    pub credential: Credential,
+    /// None where Entra ID gives the tokens.
+    pub credential: Option<Credential>,
+    pub is_managed_identity: bool,
     /// The only entity that the credential is for.
     pub entity: Option<String>,
 }
 
 impl ConnectionString {
+    /// From a namespace's host or bare name, or its URL as the Azure portal shows it.
+    pub fn of_namespace(text: &str) -> Result<Self, String> {
+        let host = text.split_once("://").map_or(text, |(_, rest)| rest);
+        let host = host.trim_end_matches('/').trim_end_matches(":443");
+        let domain = if host.contains(['.', ':']) {
+            ""
+        } else {
+            ".servicebus.windows.net"
+        };
+        (Self::parse(&format!("Endpoint=sb://{host}{domain}/")).ok())
+            .filter(|_| !text.contains(';'))
+            .ok_or_else(|| "must be a host like `NAME.servicebus.windows.net`".into())
+    }
+
     /// The error completes the sentence "`connection_string` ...".
     pub fn parse(text: &str) -> Result<Self, String> {
-        let [endpoint, name, key, signature, path, emulator, transport] = split(text)?;
+        let [
+            endpoint,
+            name,
+            key,
+            signature,
+            path,
+            emulator,
+            transport,
+            login,
+        ] = split(text)?;
+        let is_managed = |login: &str| {
+            login
+                .replace(' ', "")
+                .eq_ignore_ascii_case("ManagedIdentity")
+        };
+        if !login.is_none_or(is_managed) {
+            return Err("may set `Authentication` only to `Managed Identity`".into());
+        }
         let is_emulator = match emulator.map(str::to_ascii_lowercase).as_deref() {
             None | Some("false") => false,
             Some("true") => true,
@@ -66,6 +100,7 @@ impl ConnectionString {
             authority: url.authority().to_ascii_lowercase(),
             is_emulator,
             credential: credential(name, key, signature)?,
+            is_managed_identity: login.is_some(),
             entity: path.map(String::from),
         })
     }
@@ -87,9 +122,6 @@ fn split(text: &str) -> Result<[Option<&str>; PARTS.len()], String> {
             .split_once('=')
             .ok_or_else(|| format!("has no `=` in its part {number}; write it as `{FORM}`"))?;
         let (name, value) = (name.trim(), value.trim());
-        if name.eq_ignore_ascii_case("Authentication") {
-            return Err("has `Authentication`, but Microsoft Entra ID is not supported; use a shared access key".into());
-        }
         let position = PARTS
             .iter()
             .position(|known| known.eq_ignore_ascii_case(name));
@@ -117,19 +149,20 @@ fn credential(
     name: Option<&str>,
     key: Option<&str>,
     signature: Option<&str>,
-) -> Result<Credential, &'static str> {
+) -> Result<Option<Credential>, &'static str> {
     match (name, key, signature) {
         (_, Some(_), Some(_)) => {
             Err("has both `SharedAccessKey` and `SharedAccessSignature`; keep one")
         }
-        (_, None, Some(token)) => Credential::from_signature(token).ok_or(
+        (_, None, Some(token)) => Credential::from_signature(token).map(Some).ok_or(
             "needs a `SharedAccessSignature` like `SharedAccessSignature sr=...&sig=...&se=...&skn=...`",
         ),
         (Some(_), Some(key), None) if key.contains(char::is_whitespace) => {
             Err("has a space or a line break inside `SharedAccessKey`; write the key in one piece, with a `;` after it")
         }
-        (Some(name), Some(key), None) => Ok(Credential::from_key(name, key)),
+        (Some(name), Some(key), None) => Ok(Some(Credential::from_key(name, key))),
         (None, Some(_), None) => Err("has no `SharedAccessKeyName`; add the name of the key's policy"),
-        (_, None, None) => Err("has no `SharedAccessKey`; copy the whole string from the shared access policy"),
+        (None, None, None) => Ok(None),
+        (Some(_), None, None) => Err("has no `SharedAccessKey`; copy the whole string from the shared access policy"),
     }
 }

@@ -18,25 +18,24 @@ pub const KEYS: TransportKeys = {
     }
 };
 
-const ENTRA: &str =
-    "Microsoft Entra ID is not supported; use a `connection_string` with a shared access key";
 const RENEWAL: &str = "a lock is renewed for as long as its message is held";
 
 #[rustfmt::skip]
 const CONNECTION: &[Key] = &[
     Key::new("connection_string", Text, "The connection string of a shared access policy."),
-    Key::new("token_lifetime", Duration, "How long each token is valid. It is renewed halfway. Default: 1h."),
+    Key::new("namespace", Text, "The namespace's host, for a login by Entra ID in place of `connection_string`."),
+    Key::new("use_managed_identity", Flag, "Whether to log in as this Azure host's identity. Default: false."),
+    Key::new("tenant_id", Text, "The Entra ID tenant of `client_id`."),
+    Key::new("client_id", Text, "The application, or one of several managed identities."),
+    Key::new("client_secret", Text, "The application's secret."),
+    Key::new("authority_host", Text, "Where tokens are asked for. Default: https://login.microsoftonline.com, or the host's metadata service."),
+    Key::new("token_lifetime", Duration, "How long each token that a key signs is valid. It is renewed halfway. Default: 1h."),
     Key::new("connect_timeout", Duration, "How long connecting, and each request, may take. Default: 30s."),
     Key::new("tls", Section(tls::KEYS), "The certificates, where the system's do not serve."),
     Key::new("insecure_skip_verify", Flag, "Only `false`: the server is always verified."),
     Key::new("ca_pem", Refused, "write it as `tls.ca_cert_pem`"),
     Key::new("client_cert_pem", Refused, "write it as `tls.cert_pem`"),
     Key::new("client_key_pem", Refused, "write it as `tls.key_pem`"),
-    Key::new("namespace", Refused, ENTRA),
-    Key::new("use_managed_identity", Refused, ENTRA),
-    Key::new("tenant_id", Refused, ENTRA),
-    Key::new("client_id", Refused, ENTRA),
-    Key::new("client_secret", Refused, ENTRA),
 ];
 
 #[rustfmt::skip]
@@ -47,8 +46,8 @@ const RECEIVER: &[Key] = &[
     Key::new("sub_queue", Text, "`deadletter` or `transferdeadletter`, to receive from that part of the entity."),
     Key::new("prefetch_count", Integer, "The most messages that are locked at once. Default: 1024."),
     Key::new("receive_mode", Text, "Only `PeekLock`: a message is completed once it is safe."),
-    Key::new("use_sessions", Flag, "Only `false`: an entity that requires sessions cannot be received from."),
-    Key::new("session_id", Refused, "an entity that requires sessions cannot be received from"),
+    Key::new("use_sessions", Flag, "Whether the entity requires sessions, which are then read each in turn. Default: false."),
+    Key::new("session_id", Text, "The only session to read. Default: none."),
     Key::new("max_messages", Ignored, "`prefetch_count` limits what is locked at once"),
     Key::new("max_wait_time", Ignored, "messages arrive without polling"),
     Key::new("lock_duration", Ignored, "each message says when its lock ends"),

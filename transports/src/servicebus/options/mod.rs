@@ -1,95 +1,29 @@
 //! Service Bus's part of the config. Readers report problems and carry on.
 
 mod connection_string;
+mod entra;
 mod keys;
+mod namespace;
 pub mod places;
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
-use rustls::pki_types::ServerName;
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{Endpoint, Sender};
 use shardbridge_core::syntax::{Section, Setting};
 
 pub use connection_string::ConnectionString;
 pub use keys::KEYS;
+pub use namespace::{Identity, Namespace, broker};
 
 use super::entity;
-use super::token::Credential;
-use crate::amqp10::connection::Broker;
-use crate::net::tls;
+use super::sessions::Wanted;
 
 const SESSION_ID_LENGTH_MAX: usize = 128;
-const HOUR: Duration = Duration::from_secs(3600);
 const SUB_QUEUES: [(&str, &str); 2] = [
     ("deadletter", "/$DeadLetterQueue"),
     ("transferdeadletter", "/$Transfer/$DeadLetterQueue"),
 ];
-
-/// Where a namespace is, and who we are there.
-pub struct Namespace {
-    pub string: ConnectionString,
-    broker: Arc<Broker>,
-    pub token_lifetime: Duration,
-}
-
-impl Namespace {
-    fn read(options: &Section<'_>) -> Option<Arc<Self>> {
-        let connection = options.section("connection");
-        let token_lifetime = read_time(&connection, "token_lifetime", 2..=86_400).unwrap_or(HOUR);
-        let timeout = read_time(&connection, "connect_timeout", 1..=3600);
-        refuse_flag(
-            &connection,
-            "insecure_skip_verify",
-            "the server is always verified; trust its authority with `tls.ca_cert_file`",
-        );
-        let Some(setting) = connection.get("connection_string") else {
-            let advice = "Service Bus needs a `connection_string` under `connection`, as in `connection: {connection_string: \"${SERVICEBUS_CONNECTION}\"}`";
-            match options.get("connection") {
-                Some(_) => connection.error(advice),
-                None => options.error(advice),
-            }
-            return None;
-        };
-        let string = ConnectionString::parse(setting.text()?)
-            .map_err(|problem| setting.error(format!("`connection_string` {problem}")))
-            .ok()?;
-        if matches!(string.credential, Credential::Signature(_)) {
-            setting.notice(
-                "a `SharedAccessSignature` cannot be renewed, so messages wait once it expires",
-            );
-        }
-        let certificates = connection.section("tls");
-        if string.is_emulator && tls::is_requested(&certificates) {
-            certificates.error("`UseDevelopmentEmulator=true` means no TLS; remove that, or `tls`");
-        }
-        let mut broker = Broker::new(&string.host, string.port);
-        broker.connect_timeout = timeout.unwrap_or(broker.connect_timeout);
-        if !string.is_emulator {
-            let name = ServerName::try_from(string.host.clone()).map_err(|_| {
-                setting.error(
-                    "`connection_string` has an `Endpoint` whose host is no DNS name; correct it",
-                )
-            });
-            broker.tls = Some((tls::client_config(&certificates)?, name.ok()?));
-        }
-        Some(Arc::new(Self {
-            string,
-            broker: Arc::new(broker),
-            token_lifetime,
-        }))
-    }
-}
-
-/// An anonymous login, since tokens follow. A config with errors never runs, and so needs no host.
-pub fn broker(namespace: Option<&Namespace>) -> Arc<Broker> {
-    namespace.map_or_else(
-        || Arc::new(Broker::new("", 0)),
-        |namespace| namespace.broker.clone(),
-    )
-}
 
 pub struct ReceiverOptions {
     /// Absent only in a config with errors.
@@ -97,17 +31,13 @@ pub struct ReceiverOptions {
     /// Of the queue, the subscription, or a dead-letter queue of either.
     pub path: String,
     pub prefetch: u32,
+    pub sessions: Option<Wanted>,
 }
 
 impl ReceiverOptions {
     pub fn read(endpoint: &Endpoint<'_>) -> Self {
         let namespace = Namespace::read(&endpoint.options);
         let receiver = endpoint.options.section("receiver");
-        refuse_flag(
-            &receiver,
-            "use_sessions",
-            "an entity that requires sessions cannot be received from; forward its messages to one that does not",
-        );
         if let Some(mode) = given(&receiver, "receive_mode")
             && mode
                 .text()
@@ -120,6 +50,7 @@ impl ReceiverOptions {
         Self {
             namespace,
             path,
+            sessions: read_sessions(&receiver),
             prefetch: prefetch
                 .and_then(|setting| setting.integer(1..=5000))
                 .unwrap_or(1024),
@@ -144,14 +75,11 @@ impl SenderOptions {
         if entity.as_deref().is_some_and(entity::is_subscription) {
             sender.error("the connection string's `EntityPath` is a subscription, which cannot be sent to; set `topic_name`");
         }
-        let is_session_id = |id: &str| id.encode_utf16().count() <= SESSION_ID_LENGTH_MAX;
         Self {
             writes: self::places::writes(namespace.as_deref(), entity.clone()),
             namespace,
             entity,
-            session_id: given(&sender, "default_session_id").map(|id| {
-                checked_text(&id, is_session_id, "a session id has up to 128 characters")
-            }),
+            session_id: given(&sender, "default_session_id").map(|id| read_session_id(&id)),
         }
     }
 }
@@ -175,6 +103,24 @@ impl Sender for SenderOptions {
             _ => Err(entity::NAME_RULE.into()),
         }
     }
+}
+
+fn read_sessions(receiver: &Section<'_>) -> Option<Wanted> {
+    let is_any = given(receiver, "use_sessions").and_then(|setting| setting.flag()) == Some(true);
+    let wanted = match given(receiver, "session_id") {
+        Some(id) => Wanted::One(read_session_id(&id)),
+        None => is_any.then_some(Wanted::Any)?,
+    };
+    if let Some(setting) = given(receiver, "sub_queue") {
+        setting
+            .error("a dead-letter queue has no sessions; remove `use_sessions` and `session_id`");
+    }
+    Some(wanted)
+}
+
+fn read_session_id(setting: &Setting<'_>) -> String {
+    let is_valid = |id: &str| id.encode_utf16().count() <= SESSION_ID_LENGTH_MAX;
+    checked_text(setting, is_valid, "a session id has up to 128 characters")
 }
 
 /// The path of the queue or subscription.
@@ -287,17 +233,4 @@ fn refuse_flag(section: &Section<'_>, key: &str, why: &str) {
     {
         setting.error(why);
     }
-}
-
-fn read_time(section: &Section<'_>, key: &str, seconds: RangeInclusive<u64>) -> Option<Duration> {
-    let setting = section.get(key)?;
-    let time = setting.duration()?;
-    if !seconds.contains(&time.as_secs()) {
-        let (shown, least, most) = (setting.shown(), seconds.start(), seconds.end() / 3600);
-        setting.error(format!(
-            "`{key}` is {shown}, but must be from {least}s to {most}h"
-        ));
-        return None;
-    }
-    Some(time)
 }

@@ -45,7 +45,7 @@ fn a_string_may_be_written_loosely() {
             ("ns.example", 5671, None)
         );
         assert_eq!(
-            token(&string.credential),
+            token(&string.credential.unwrap()),
             token(&Credential::from_key("send", "secret+/="))
         );
     }
@@ -99,7 +99,7 @@ fn a_malformed_string_is_explained() {
             with("TransportType=AmqpWebSockets"),
             "remove `TransportType`",
         ),
-        (with("Authentication=Managed Identity"), "Entra ID"),
+        (with("Authentication=secret"), "`Managed Identity`"),
     ] {
         let error = ConnectionString::parse(&text).err().expect(words);
         assert!(
@@ -122,5 +122,21 @@ fn no_cut_moves_the_key_to_where_it_is_shown() {
             };
             assert!(!shown.contains("secret"), "{start}..{end}: {shown}");
         }
+    }
+}
+
+#[test]
+fn a_namespace_may_be_written_as_the_portal_shows_it() {
+    for text in [
+        "contoso",
+        "contoso.servicebus.windows.net",
+        "sb://contoso.servicebus.windows.net/",
+        "https://Contoso.servicebus.windows.net:443/",
+    ] {
+        let string = ConnectionString::of_namespace(text).unwrap();
+        assert_eq!(
+            (&*string.authority, string.port, string.is_emulator),
+            ("contoso.servicebus.windows.net", 5671, false)
+        );
     }
 }

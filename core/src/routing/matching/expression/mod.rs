@@ -112,7 +112,7 @@ impl Expression {
                         Datum::Float(number) => number.into(),
                         Datum::Bytes(bytes) => Value::Bytes(bytes),
                         nested @ (Datum::Json(_) | Datum::List(_) | Datum::Map(_)) => {
-                            Value::Json(shop.to_json(nested)?)
+                            Value::Json(shop.json_of(nested)?)
                         }
                         other => shop.spell(other)?.into(),
                     },

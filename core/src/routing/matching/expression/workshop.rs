@@ -179,7 +179,7 @@ impl<'a> Workshop<'a> {
             Datum::Float(number) => self.display(number),
             Datum::Time(time) => self.display(time),
             Datum::Span(span) => self.display(format_args!("{}s", span.as_secs_f64())),
-            Datum::List(_) | Datum::Map(_) => Datum::Bytes(self.to_json(datum)?).text(),
+            Datum::List(_) | Datum::Map(_) => Datum::Bytes(self.json_of(datum)?).text(),
             other => other.text(),
         }
     }
@@ -193,7 +193,7 @@ impl<'a> Workshop<'a> {
         Datum::Bytes(text).text()
     }
 
-    pub fn to_json(&mut self, datum: Datum<'a>) -> Outcome<'a, &'a [u8]> {
+    pub fn json_of(&mut self, datum: Datum<'a>) -> Outcome<'a, &'a [u8]> {
         let start = self.draft.len();
         self.write_json(datum)?;
         let json = self.arena.alloc_slice_copy(&self.draft[start..]);

@@ -11,17 +11,21 @@ use fe2o3_amqp::types::performatives::{
     Attach, Begin, Detach, Disposition, Flow, Performative, Transfer,
 };
 
+use fe2o3_amqp::types::primitives::Value;
+
 use super::entity::LockToken;
-use super::link::{Link, Node};
+use super::link::{self, Link, Node, SESSION_FILTER, TIMEOUT};
 use super::message::{self, Sent};
 use super::namespace::{Namespace, Operation};
 use super::requests;
-use super::tokens::Grant;
+use super::tokens::{Grant, now_ms};
 use super::wire::{self, Violation};
 use crate::support::amqp10::Message;
 
 const WINDOW_FRAMES: u32 = 5000;
 const HANDLE_MAX: u32 = 255;
+/// What .NET counts from the year 1 to 1970.
+const EPOCH_TICKS: i64 = 621_355_968_000_000_000;
 const CREDIT: u32 = 1000;
 const BATCH_FORMAT: u32 = 0x8001_3700;
 
@@ -38,6 +42,8 @@ pub struct Session {
     /// Frames for the client, with their payloads.
     pub output: Vec<(Performative, Vec<u8>)>,
     links: BTreeMap<u32, Link>,
+    /// Attachments that wait for a free session, each until its deadline.
+    unanswered: Vec<(Attach, Instant)>,
     /// Links that the service has detached, and the client has not yet.
     detaching: BTreeSet<u32>,
     next_incoming_id: u32,
@@ -86,7 +92,7 @@ impl Session {
                 self.on_disposition(&disposition, context.namespace);
                 Ok(())
             }
-            Performative::Detach(detach) => self.on_detach(detach),
+            Performative::Detach(detach) => self.on_detach(detach, context.namespace),
             other => Err(format!("{other:?} within a session")),
         }
     }
@@ -94,6 +100,9 @@ impl Session {
     /// Does what time, credit and new messages call for.
     pub fn advance(&mut self, context: &mut Context) {
         self.detach_ended_links(context);
+        for (attach, deadline) in std::mem::take(&mut self.unanswered) {
+            self.answer(attach, deadline, context);
+        }
         self.flush();
         for handle in Vec::from_iter(self.links.keys().copied()) {
             while self.waiting.is_empty() && self.deliver(handle, context) {
@@ -110,7 +119,41 @@ impl Session {
         {
             return Err(format!("a handle or name that is not free in {attach:?}"));
         }
+        let deadline = Instant::now() + link::patience(&attach);
+        self.answer(attach, deadline, context);
+        Ok(())
+    }
+
+    fn answer(&mut self, mut attach: Attach, deadline: Instant, context: &mut Context) {
+        let (handle, client_sends) = (attach.handle.0, attach.role == Role::Sender);
         let link = Link::attach(&attach, context.namespace, context.grants);
+        let is_early = |error: &Error| {
+            error.condition == wire::error(TIMEOUT, "").condition && Instant::now() < deadline
+        };
+        if !client_sends && link.as_ref().is_err_and(is_early) {
+            return self.unanswered.push((attach, deadline));
+        }
+        let mut properties = None;
+        if let (
+            Ok(Link {
+                session_id: Some(id),
+                ..
+            }),
+            Some(source),
+        ) = (&link, &mut attach.source)
+        {
+            source.filter = Some(
+                [(SESSION_FILTER.into(), id.as_str().into())]
+                    .into_iter()
+                    .collect(),
+            );
+            let until = Value::Long((now_ms() + 60_000) * 10_000 + EPOCH_TICKS);
+            properties = Some(
+                [("com.microsoft:locked-until-utc".into(), until)]
+                    .into_iter()
+                    .collect(),
+            );
+        }
         let is_accepted = link.is_ok();
         self.send(Performative::Attach(Attach {
             role: if client_sends {
@@ -127,7 +170,7 @@ impl Session {
                 .map(|link| link.max_message_bytes),
             offered_capabilities: None,
             desired_capabilities: None,
-            properties: None,
+            properties,
             ..attach
         }));
         match link {
@@ -137,12 +180,13 @@ impl Session {
             }
             Err(error) => self.detach(handle, error),
         }
-        Ok(())
     }
 
-    fn on_detach(&mut self, detach: Detach) -> Result<(), Violation> {
+    fn on_detach(&mut self, detach: Detach, namespace: &mut Namespace) -> Result<(), Violation> {
         let handle = detach.handle.0;
-        self.link(handle)?;
+        if let Some(link) = self.link(handle)? {
+            link.close(namespace);
+        }
         if !self.detaching.remove(&handle) {
             self.forget(handle);
             self.send(Performative::Detach(Detach {
@@ -268,10 +312,11 @@ impl Session {
         Ok(())
     }
 
-    /// `None` for a link that is being detached, whose frames are still on their way.
+    /// `None` for a link that is being attached or detached, whose frames are still on their way.
     fn link(&mut self, handle: u32) -> Result<Option<&mut Link>, Violation> {
+        let is_unanswered = (self.unanswered.iter()).any(|(attach, _)| attach.handle.0 == handle);
         match self.links.get_mut(&handle) {
-            None if !self.detaching.contains(&handle) => {
+            None if !self.detaching.contains(&handle) && !is_unanswered => {
                 Err(format!("no link has handle {handle}"))
             }
             link => Ok(link),
@@ -299,6 +344,8 @@ impl Session {
     /// A link's deliveries cannot be settled after it has gone.
     fn forget(&mut self, handle: u32) {
         self.links.remove(&handle);
+        self.unanswered
+            .retain(|(attach, _)| attach.handle.0 != handle);
         self.unsettled.retain(|_, (owner, ..)| *owner != handle);
         (self.waiting).retain(|(transfer, _)| transfer.handle.0 != handle);
     }

@@ -52,13 +52,15 @@ impl Session {
         let next = if let Node::Entity(path) = &link.node {
             is_settled = link.is_presettled;
             let store = context.namespace.store(path).ok();
-            (store.and_then(|store| store.deliver(!is_settled))).map(|stored| {
-                if !is_settled {
-                    let lock = (handle, path.clone(), stored.lock_token());
-                    self.unsettled.insert(id, lock);
-                }
-                (stored.delivery_tag(), stored.encode())
-            })
+            (store.and_then(|store| store.deliver(!is_settled, link.session_id.as_deref()))).map(
+                |stored| {
+                    if !is_settled {
+                        let lock = (handle, path.clone(), stored.lock_token());
+                        self.unsettled.insert(id, lock);
+                    }
+                    (stored.delivery_tag(), stored.encode())
+                },
+            )
         } else {
             (link.responses.pop_front()).map(|bytes| (id.to_be_bytes().into(), bytes))
         };

@@ -1,6 +1,8 @@
 //! The SSE and webhook senders. Their source is stdin, so a run ends exactly when all is settled.
 
+mod batches;
 mod options;
+mod requests;
 mod sse;
 mod webhook;
 

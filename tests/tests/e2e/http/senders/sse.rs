@@ -191,3 +191,32 @@ fn what_a_stuck_client_was_not_written_goes_to_the_next() {
     });
     finish(&mut router);
 }
+
+#[test]
+fn a_client_that_returns_gets_what_it_missed_or_a_gap() {
+    let port = free_port();
+    let config = crate::http::receiver::to_stdout(port).set("senders.out.transport", "http");
+    let (_router, client) = (Router::new(config).started(), Client::new(port));
+    let present = client.events(&Request::get(PATH));
+    let post = |number| {
+        assert_eq!(
+            client.send(&crate::http::receiver::numbered(number)).status,
+            200
+        )
+    };
+    (0..3).for_each(post);
+    let first_id = present
+        .filter_map(|event| event.field("id").map(String::from))
+        .next();
+    let resume = |id: &str| client.events(&Request::get(PATH).with_header("Last-Event-ID", id));
+
+    let mut returned = resume(&first_id.unwrap());
+    post(3);
+
+    assert_eq!(
+        [(); 3].map(|()| returned.message()["payload"].clone()),
+        [1, 2, 3]
+    );
+    let kind = resume("earlier-7").find_map(|event| event.field("event").map(String::from));
+    assert_eq!(kind.as_deref(), Some("gap"));
+}

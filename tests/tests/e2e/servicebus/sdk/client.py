@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from azure.servicebus import (
+    NEXT_AVAILABLE_SESSION,
     ServiceBusClient,
     ServiceBusMessage,
     ServiceBusReceivedMessage,
@@ -83,6 +84,22 @@ def lost_lock(client: ServiceBusClient) -> None:
         with raises(exceptions.MessageLockLostError):
             # The public method would see for itself that the lock has ended.
             receiver._renew_locks(first.lock_token)
+
+
+def sessions(client: ServiceBusClient) -> None:
+    for session_id in "aba":
+        send(client, "orders", ServiceBusMessage(session_id, session_id=session_id))
+    with client.get_queue_receiver("orders", session_id="a") as named:
+        with client.get_queue_receiver("orders", session_id=NEXT_AVAILABLE_SESSION) as free:
+            assert free.session.session_id == "b"
+            free.complete_message(receive(free))
+        with raises(exceptions.SessionCannotBeLockedError):
+            client.get_queue_receiver("orders", session_id="a").__enter__()
+        assert named.session.renew_lock().timestamp() > time.time()
+        for sequence_number in (1, 3):
+            message = receive(named)
+            assert message.sequence_number == sequence_number
+            named.complete_message(message)
 
 
 def refusals(client: ServiceBusClient) -> None:

@@ -147,3 +147,14 @@ fn a_link_ends_with_its_token() {
     assert_eq!(sdk.finish().code, Some(0));
     assert_eq!(queue.messages().len(), 1);
 }
+
+#[test]
+fn sessions_are_locked_by_name_or_as_the_next_free_one() {
+    let bus = ServiceBus::start();
+    let queue = bus.queue_with("orders", super::sessions::with_sessions(60));
+
+    run("sessions", &bus.connection_string());
+
+    super::wait_until_completed(&queue, 3);
+    assert_eq!(bus.counts().session_renewals, 1);
+}

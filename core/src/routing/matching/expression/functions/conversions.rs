@@ -31,7 +31,7 @@ pub(super) const ALL: &[Function] = &[
     function("url.encode", 1..=1, Other, |shop, it| {
         shop.text(&String::from_iter(form_urlencoded::byte_serialize(it[0].bytes()?)).replace('+', "%20"))
     }),
-    function("json.encode", 1..=1, Other, |shop, it| Datum::Bytes(shop.to_json(it[0])?).text().map(Datum::Text)),
+    function("json.encode", 1..=1, Other, |shop, it| Datum::Bytes(shop.json_of(it[0])?).text().map(Datum::Text)),
     function("json.decode", 1..=1, Unknown, |_, it| {
         serde_json::from_str::<serde::de::IgnoredAny>(it[0].text()?).or(Err(Failure::Unsuitable))?;
         Ok(Datum::Json(it[0].bytes()?.trim_ascii()))
