@@ -115,7 +115,7 @@ fn a_raw_request_gives_its_body_and_its_headers_less_credentials() {
     );
     let mut router = Router::new(config).started();
     let mut request = Request::post(
-        "/gr%C3%B6%C3%9Fe?ignored",
+        "/gr%C3%B6%C3%9Fe?bare",
         *b"1\r\n\x00\r\n2\r\n\xff\x80\r\n0\r\n\r\n",
     );
     for (name, value) in [
@@ -137,7 +137,7 @@ fn a_raw_request_gives_its_body_and_its_headers_less_credentials() {
     let expected = json!({
         "address": "out",
         "subject": "photo",
-        "headers": {"host": "127.0.0.1", "x-tenant": "Åcme", "content-type": "image/png", "shardbridge.priority": "high"},
+        "headers": {"host": "127.0.0.1", "x-tenant": "Åcme", "content-type": "image/png", "shardbridge.priority": "high", "query.bare": ""},
         "properties": {"content_type": "image/png"},
         "payload_base64": "AP+A",
     });
@@ -185,7 +185,9 @@ fn both_formats_read_back_what_a_webhook_sender_writes() {
 #[test]
 fn a_bad_request_is_told_why_and_leaves_no_trace() {
     let port = free_port();
-    let config = to_stdout(port).set("bridge.limits.max_headers", 1);
+    let config = to_stdout(port)
+        .set("bridge.limits.max_headers", 1)
+        .set("receivers.in.options.format", "envelope");
     let (mut router, client) = (Router::new(config).started(), Client::new(port));
     let post = |body: &str| Request::post(PATH, body);
     for (request, status, phrase) in [
@@ -203,8 +205,13 @@ fn a_bad_request_is_told_why_and_leaves_no_trace() {
         ),
         (
             post("{}").with_header("Content-Encoding", "gzip"),
+            400,
+            "not valid gzip",
+        ),
+        (
+            post("{}").with_header("Content-Encoding", "br"),
             415,
-            "compressed",
+            "is not read",
         ),
         (Request::get(PATH), 405, "POST"),
         (Request::post("/elsewhere", "{}"), 404, "path"),

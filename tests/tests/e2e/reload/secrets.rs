@@ -87,7 +87,7 @@ fn an_mqtt_password_is_put_right_while_messages_wait() {
     let subscriber = broker.client().subscribed_to("out/#");
     let mut router = Router::new(config).with_admin();
     router.spawn();
-    router.process().wait_for_log("password");
+    router.process().wait_for_log("not authorized");
     wait_until("it has subscribed", || {
         let request = Request::get("/api/v1/monitor/ready");
         Client::new(router.admin_port())

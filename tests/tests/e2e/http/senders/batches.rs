@@ -7,7 +7,7 @@ use shardbridge_tests::http::{Response, Webhook};
 use super::{config, feed, finish, numbered};
 
 fn start(webhook: &Webhook, batch: Value) -> Router {
-    Router::new(config(json!({"url": webhook.url("/"), "batch": batch}))).started()
+    Router::new(config(json!({"url": webhook.url("/"), "batch": batch})).address("out")).started()
 }
 
 fn elements(webhook: &Webhook) -> Vec<u64> {

@@ -14,7 +14,7 @@ fn with_body(status: u16, body: impl ToString) -> Option<Response> {
 }
 
 fn send(options: Value, lines: impl IntoIterator<Item = Value>) -> Router {
-    let mut router = Router::new(config(options)).started();
+    let mut router = Router::new(config(options).address("out")).started();
     feed(&mut router, lines);
     finish(&mut router);
     router

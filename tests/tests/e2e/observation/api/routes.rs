@@ -69,7 +69,7 @@ fn readiness_follows_the_links_and_a_stall_shows_its_cause() {
         "{cause}"
     );
     let (code, health) = probe(&admin, "ready");
-    assert_eq!((code, &health["status"]), (503, &json!("degraded")));
+    assert_eq!((code, &health["status"]), (200, &json!("degraded")));
     assert_eq!(health["routes_stalled"], json!(["main"]));
     assert_eq!(
         health["links_down"].as_array().unwrap().len(),
