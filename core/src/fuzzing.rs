@@ -2,6 +2,7 @@
 
 use crate::message::json::{self, Body, BodyBuffers, Buffers, Document, Path};
 use crate::message::{Envelope, Limits, Value};
+use crate::ports::Separator;
 use crate::ports::pattern::Pattern;
 use crate::ports::{AddressStyle, ReceiverPlan};
 use crate::routing::matching::selector::{Selector, Truth};
@@ -69,13 +70,14 @@ impl AddressTemplate {
     pub fn render(&self, envelope: &Envelope) -> Result<Address, String> {
         let (mut buffers, mut address) = (BodyBuffers::default(), Address::new());
         let mut body = Body::new(&mut buffers, &Limits::default());
-        self.0.render(envelope, &mut body, b'/', &mut address)?;
+        self.0
+            .render(envelope, &mut body, Separator::Slash, &mut address)?;
         Ok(address)
     }
 
     /// Whether the search for loops expects `address` of messages from `sources`.
     pub fn foresees(&self, sources: &Pattern, address: &[u8]) -> bool {
-        let outline = self.0.outline(sources, b'/');
+        let outline = self.0.outline(sources, Separator::Slash);
         outline.is_some_and(|outline| outline.overlaps(&Pattern::exact(address)))
     }
 }

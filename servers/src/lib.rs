@@ -5,7 +5,9 @@
 //! start or answer is a panic, which prints its log.
 
 mod certificates;
+pub mod kafka;
 pub mod mqtt;
+pub mod nats;
 mod ports;
 mod process;
 mod proxy;

@@ -5,6 +5,8 @@
     not(all(
         feature = "amqp091",
         feature = "http",
+        feature = "kafka",
+        feature = "nats",
         feature = "servicebus",
         feature = "sqs"
     )),
@@ -25,7 +27,11 @@ pub mod embedded;
 mod etcd;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod mqtt;
+#[cfg(feature = "nats")]
+pub mod nats;
 mod net;
 #[cfg(feature = "servicebus")]
 pub mod servicebus;
@@ -53,7 +59,11 @@ pub fn built_in() -> Vec<Arc<dyn Transport>> {
         Arc::new(amqp10::Amqp10),
         #[cfg(feature = "http")]
         Arc::new(http::Http),
+        #[cfg(feature = "kafka")]
+        Arc::new(kafka::Kafka),
         Arc::new(mqtt::Mqtt::default()),
+        #[cfg(feature = "nats")]
+        Arc::new(nats::Nats),
         #[cfg(feature = "servicebus")]
         Arc::new(servicebus::ServiceBus),
         #[cfg(feature = "sqs")]

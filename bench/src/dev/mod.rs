@@ -14,6 +14,7 @@ mod outage;
 mod recovery;
 mod routing;
 mod scaling;
+mod streams;
 
 use crate::operator::shovel;
 
@@ -34,6 +35,14 @@ pub enum Command {
     /// Answers 200 to every request; `http` runs this as its floor
     #[command(hide = true)]
     BareHttp { port: u16 },
+    /// Measures Kafka to Kafka and JetStream to JetStream against bare loops on the same libraries
+    Streams(streams::Options),
+    /// Copies `in` to `out`; `streams` runs this as its floor
+    #[command(hide = true)]
+    BareStream {
+        system: streams::System,
+        address: String,
+    },
     /// Measures what ten times the message size, header count, rule count, backlog or route count costs
     Growth(growth::Options),
     /// Measures the io_uring driver against the epoll driver, with 1, 20 and 1024 in flight
@@ -56,6 +65,8 @@ impl Command {
             Self::Expressions(options) => expressions::run(options),
             Self::Http(options) => http::run(options),
             Self::BareHttp { port } => http::serve_bare(*port),
+            Self::Streams(options) => streams::run(options),
+            Self::BareStream { system, address } => streams::bare::run(*system, address),
             Self::Growth(options) => growth::run(options),
             Self::Drivers(options) => drivers::run(options),
             Self::Scaling(options) => scaling::run(options),

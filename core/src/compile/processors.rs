@@ -1,5 +1,6 @@
 //! The `processors` section, and a route's references to it.
 
+use crate::ports::Separator;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::routing::processor::{Chain, Processor};
 use crate::syntax::{Section, Setting};
 
 /// An entry, compiled by whether all the headers that it sees are text, and by what parts levels. Routes share the results.
-type Compiled = RefCell<HashMap<(bool, Option<u8>), Option<Arc<Processor>>>>;
+type Compiled = RefCell<HashMap<(bool, Separator), Option<Arc<Processor>>>>;
 
 pub(super) struct Processors<'a> {
     catalog: Catalog<'a, Compiled>,

@@ -22,6 +22,6 @@ pub use link::{
 pub use link::{Connector, LinkSetup, SourceUse};
 pub use sender::{AddressStyle, Sender};
 pub use transport::{
-    Endpoint, Endpoints, LinkPlan, ReceiverPlan, SenderPlan, Session, SessionMode, Transport,
-    TransportKeys,
+    Endpoint, Endpoints, LinkPlan, ReceiverPlan, SenderPlan, Separator, Session, SessionMode,
+    Transport, TransportKeys,
 };

@@ -55,6 +55,6 @@ pub enum AddressStyle {
         /// Whether a value may leave a level empty.
         allow_empty_levels: bool,
     },
-    /// The routing key of a topic exchange, whose levels dots part.
+    /// An address whose levels dots part: the routing key of a topic exchange, a NATS subject or a Kafka topic.
     RoutingKey,
 }

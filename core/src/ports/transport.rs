@@ -55,6 +55,20 @@ pub struct Endpoints<'a> {
     pub settings: &'a Settings,
 }
 
+impl<'a> Endpoints<'a> {
+    /// The session, which `protocol` cannot do without. If there is none, each endpoint gets an error.
+    pub fn required_session(&self, protocol: &str) -> Option<&Session<'a>> {
+        if self.session.is_none() {
+            for endpoint in self.receivers.iter().chain(&self.senders) {
+                endpoint.entry.error(format!(
+                    "{protocol} needs a session; add one to `sessions` and name it in `session_id`"
+                ));
+            }
+        }
+        self.session.as_ref()
+    }
+}
+
 /// An entry of `sessions`.
 pub struct Session<'a> {
     /// Its id, entry and options.
@@ -115,12 +129,37 @@ pub struct ReceiverPlan {
     pub text_headers: bool,
     /// Whether its messages come in HTTP requests, whose header names have no letter case and which have no source of their own.
     pub is_http: bool,
-    /// What parts the levels of its source addresses, where that is not `/`.
-    pub level_separator: Option<u8>,
+    /// What parts the levels of its source addresses.
+    pub level_separator: Separator,
+    /// The header that names a message's partition, which is then its default shard key.
+    pub partition_header: Option<&'static str>,
     /// Whether replicas that run it each get a copy of a message, and do not compete for it.
     pub copies_to_every_replica: bool,
     /// Which broker and addresses it reads, if it has a broker.
     pub reads: Option<Arc<Reads>>,
+}
+
+/// What parts the levels of a source address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Separator {
+    /// `/`.
+    #[default]
+    Slash,
+    /// `.`, which becomes `/` in an MQTT topic.
+    Dot,
+    /// `.`, which stays in an MQTT topic, as a routing key need have no levels.
+    KeptDot,
+}
+
+impl Separator {
+    /// The character.
+    #[inline]
+    pub fn byte(self) -> u8 {
+        match self {
+            Self::Slash => b'/',
+            Self::Dot | Self::KeptDot => b'.',
+        }
+    }
 }
 
 /// A sender with its settings.

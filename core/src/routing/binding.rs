@@ -7,7 +7,7 @@ use super::rate_limit::RateLimit;
 use super::template::Template;
 use crate::message::json::Body;
 use crate::message::{Envelope, Reason, ReasonCode, excerpt};
-use crate::ports::{Sender, SenderPlan};
+use crate::ports::{Sender, SenderPlan, Separator};
 use crate::syntax::{Key, Section, Shape};
 
 /// An entry of `bindings`.
@@ -87,7 +87,7 @@ impl Binding {
         &self,
         envelope: &Envelope,
         body: &mut Body<'_>,
-        level_separator: u8,
+        level_separator: Separator,
         out: &mut Address,
     ) -> Result<(), Reason> {
         let fail = |cause| {

@@ -115,7 +115,7 @@ impl Route {
             processors: context.processors,
             trusts_bridge_headers: trusted,
             is_from_http: context.receiver.is_http,
-            level_separator: context.receiver.level_separator.unwrap_or(b'/'),
+            level_separator: context.receiver.level_separator,
             limits: context.limits,
             fixed_addresses: FixedAddresses::new(&context.bindings),
             guard: Guard::new(

@@ -1,5 +1,6 @@
 //! A route, and what is known of it without a message.
 
+use crate::ports::Separator;
 use std::sync::Arc;
 
 use super::fixed_addresses::FixedAddresses;
@@ -34,7 +35,7 @@ pub struct Route {
     pub(super) trusts_bridge_headers: bool,
     pub(super) is_from_http: bool,
     pub(crate) guard: Guard,
-    pub(crate) level_separator: u8,
+    pub(crate) level_separator: Separator,
     pub(super) limits: Limits,
 }
 
@@ -43,7 +44,7 @@ impl Route {
     /// message is from the one source.
     pub(crate) fn with_bridges(mut self, sources: Vec<SourceBridges>, is_dedicated: bool) -> Self {
         self.resolver
-            .set_bridges(sources, is_dedicated, self.level_separator);
+            .set_bridges(sources, is_dedicated, self.level_separator.byte());
         self.guard.mode = Mode::Bridge;
         self.keeps_source_order = true;
         self

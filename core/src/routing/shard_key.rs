@@ -13,13 +13,16 @@ pub(super) enum ShardKey {
     None,
     GroupId,
     SourceOrGroupId,
+    Partition(&'static str),
     Field(Field),
 }
 
 impl ShardKey {
     pub fn read(route: &Section<'_>, receiver: &ReceiverPlan, trusted: bool) -> Self {
         let Some(setting) = route.get("shard_key") else {
-            return if receiver.keyed_by_source {
+            return if let Some(header) = receiver.partition_header {
+                Self::Partition(header)
+            } else if receiver.keyed_by_source {
                 Self::SourceOrGroupId
             } else {
                 Self::GroupId
@@ -58,6 +61,7 @@ impl ShardKey {
         match self {
             Self::None => None,
             Self::GroupId => group(),
+            Self::Partition(name) => hash(envelope.header(name)?),
             Self::SourceOrGroupId => hash(Value::Text(envelope.source())).or_else(group),
             Self::Field(field) => hash(field.value_outside_payload(envelope)?),
         }

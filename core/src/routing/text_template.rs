@@ -3,7 +3,7 @@
 use super::template::{Address, Template};
 use crate::message::json::{Body, BodyBuffers};
 use crate::message::{Envelope, Limits};
-use crate::ports::AddressStyle;
+use crate::ports::{AddressStyle, Separator};
 
 /// Text with the placeholders of an address.
 pub struct TextTemplate(Template);
@@ -22,7 +22,7 @@ impl TextTemplate {
         self.0.render(
             &envelope,
             &mut Body::new(&mut buffers, limits),
-            b'/',
+            Separator::Slash,
             &mut text,
         )?;
         Ok(text)

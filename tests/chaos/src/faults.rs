@@ -30,6 +30,8 @@ pub enum Kind {
     RabbitmqRestart,
     /// The same for etcd.
     EtcdRestart,
+    /// The same for NATS.
+    NatsRestart,
     /// A proxy resets its connections.
     Cut,
     /// A proxy holds traffic back.
@@ -41,7 +43,7 @@ pub enum Kind {
 }
 
 /// How many of each kind a deck has.
-const DECK: [(Kind, usize); 12] = [
+const DECK: [(Kind, usize); 13] = [
     (Kind::Kill, 2),
     (Kind::Stop, 2),
     (Kind::Reshard, 2),
@@ -50,6 +52,7 @@ const DECK: [(Kind, usize); 12] = [
     (Kind::MosquittoRestart, 1),
     (Kind::RabbitmqRestart, 1),
     (Kind::EtcdRestart, 1),
+    (Kind::NatsRestart, 1),
     (Kind::Cut, 3),
     (Kind::Stall, 3),
     (Kind::Swallow, 3),
@@ -131,6 +134,7 @@ impl Deck {
             }
             Kind::RabbitmqRestart => Victim::Server(Server::RabbitMq),
             Kind::EtcdRestart => Victim::Server(Server::Etcd),
+            Kind::NatsRestart => Victim::Server(Server::Nats),
             Kind::Cut | Kind::Stall | Kind::Swallow | Kind::Refuse => {
                 Victim::Link(replica, Server::ALL[chance.usize(..Server::ALL.len())])
             }

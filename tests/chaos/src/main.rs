@@ -1,4 +1,4 @@
-//! Two replicas under load between two real Mosquittos, RabbitMQ and etcd, while faults strike.
+//! Two replicas under load between two real Mosquittos, RabbitMQ, NATS, etcd and Kafka's mock, while faults strike.
 //!
 //! The [`topology`] has the streams. A [`run`] deals [`faults`] to the [`world`], whose [`clients`] publish the
 //! oracle's messages and show it what arrives. Each [`replica`] reaches each server through its own proxy.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use shardbridge_bench::harness::usage::Memory;
 use shardbridge_tests::Proxy;
 
-use super::topology::{self, REPLICAS};
+use super::topology::{self, REPLICAS, Server};
 
 const CONFIG_FILE: &str = "bridge.yaml";
 const LOG_FILE: &str = "stderr.log";
@@ -20,8 +20,8 @@ const ALARMS: [&str; 2] = ["panicked at", "the reload is refused"];
 
 /// Dropping it kills its process.
 pub struct Replica {
-    /// By [`Server`](topology::Server).
-    pub proxies: [Proxy; 4],
+    /// By [`Server`].
+    pub proxies: [Proxy; Server::ALL.len()],
     /// The shard count of its next start.
     pub shards: u16,
     index: usize,
@@ -37,7 +37,7 @@ impl Replica {
         index: usize,
         executable: &Path,
         parent: &Path,
-        proxies: [Proxy; 4],
+        proxies: [Proxy; Server::ALL.len()],
     ) -> Result<Self> {
         let replica = Self {
             proxies,

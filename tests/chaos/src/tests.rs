@@ -32,12 +32,12 @@ fn growth_is_told_from_swings() {
 fn a_seed_deals_the_same_faults_and_soon_every_kind() {
     let deal = |seed| {
         let mut deck = Deck::new(seed);
-        (0..24).map(|_| deck.deal()).collect::<Vec<_>>()
+        (0..25).map(|_| deck.deal()).collect::<Vec<_>>()
     };
     assert_eq!(deal(1), deal(1));
     assert_ne!(deal(1), deal(2));
     let kinds: BTreeSet<_> = deal(1).iter().map(|fault| fault.kind).collect();
-    assert_eq!(kinds.len(), 12);
+    assert_eq!(kinds.len(), 13);
     for fault in deal(1) {
         for shards in 1..=4 {
             let after = fault.shards_after(shards);

@@ -1,6 +1,6 @@
 //! The streams of a run, and the config that gives them to a replica.
 
-use Server::{MqttSource, MqttTarget, RabbitMq};
+use Server::{Kafka, MqttSource, MqttTarget, Nats, RabbitMq};
 use serde::Serialize;
 use serde_json::{Value, json};
 use shardbridge_core::routing::DeliveryMode::{self, Auto, DirectHold, SharedOutbox};
@@ -8,8 +8,8 @@ use shardbridge_tests::oracle::Stream;
 
 /// The lease's length, which some pauses and outages exceed.
 pub const LEASE_SECONDS: u64 = 3;
-/// The fanout exchange, and its queue, to which the routers send.
-pub const TARGET_EXCHANGE: &str = "out";
+/// What the routers send to: a fanout exchange and its queue, a Kafka topic, and a NATS stream.
+pub const TARGET_NAME: &str = "out";
 /// The replicas' instance ids.
 pub const REPLICAS: [&str; 2] = ["a", "b"];
 /// The replica that is soon spared from restarts, so that a leak would show.
@@ -26,15 +26,21 @@ pub enum Server {
     RabbitMq,
     /// The lease store.
     Etcd,
+    /// librdkafka's mock, with one broker.
+    Kafka,
+    /// With JetStream.
+    Nats,
 }
 
 impl Server {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 6] = [
         Self::MqttSource,
         Self::MqttTarget,
         Self::RabbitMq,
         Self::Etcd,
+        Self::Kafka,
+        Self::Nats,
     ];
 }
 
@@ -65,16 +71,20 @@ pub struct Lane {
 
 /// The streams, by position.
 #[rustfmt::skip]
-pub const LANES: [Lane; 9] = [
-    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: Auto, percent: 20 },
-    Lane { source: MqttSource, targets: [MqttTarget, RabbitMq], owner: Owner::Victim, mode: Auto, percent: 20 },
-    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: DirectHold, percent: 15 },
+pub const LANES: [Lane; 13] = [
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: Auto, percent: 15 },
+    Lane { source: MqttSource, targets: [MqttTarget, RabbitMq], owner: Owner::Victim, mode: Auto, percent: 15 },
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: DirectHold, percent: 10 },
     Lane { source: MqttSource, targets: [MqttTarget, RabbitMq], owner: Owner::Exclusive, mode: SharedOutbox, percent: 10 },
-    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Victim, mode: SharedOutbox, percent: 15 },
+    Lane { source: MqttSource, targets: [MqttTarget, MqttTarget], owner: Owner::Victim, mode: SharedOutbox, percent: 10 },
     Lane { source: MqttSource, targets: [RabbitMq, RabbitMq], owner: Owner::Exclusive, mode: DirectHold, percent: 5 },
     Lane { source: RabbitMq, targets: [MqttTarget, RabbitMq], owner: Owner::Exclusive, mode: Auto, percent: 5 },
     Lane { source: RabbitMq, targets: [MqttTarget, MqttTarget], owner: Owner::Exclusive, mode: DirectHold, percent: 5 },
     Lane { source: RabbitMq, targets: [RabbitMq, RabbitMq], owner: Owner::Both, mode: SharedOutbox, percent: 5 },
+    Lane { source: Kafka, targets: [Kafka, MqttTarget], owner: Owner::Both, mode: DirectHold, percent: 5 },
+    Lane { source: Kafka, targets: [Kafka, Nats], owner: Owner::Victim, mode: SharedOutbox, percent: 5 },
+    Lane { source: Nats, targets: [Nats, Nats], owner: Owner::Exclusive, mode: DirectHold, percent: 5 },
+    Lane { source: Nats, targets: [Nats, MqttTarget], owner: Owner::Victim, mode: Auto, percent: 5 },
 ];
 
 impl Lane {
@@ -86,9 +96,11 @@ impl Lane {
             is_auto: self.mode == Auto,
             shard_key: (self.mode != Auto).then_some("header.key"),
             fans_out: has_outbox,
+            has_one_site: self.targets.contains(&Kafka),
             is_ordered: match self.owner {
                 Owner::Exclusive => !has_outbox,
-                Owner::Both => false,
+                // A partition has one member of the group at a time.
+                Owner::Both => self.source == Kafka && !has_outbox,
                 Owner::Victim => true,
             },
             ..Stream::default()
@@ -109,7 +121,7 @@ pub fn sender_name(stream: usize, target: Server) -> String {
 /// The config of a replica that reaches the [`Server`]s at `ports`.
 ///
 /// Each edition changes the addresses. Every second one also changes the sessions, which then reconnect.
-pub fn config(replica: usize, ports: [u16; 4], edition: u32) -> Value {
+pub fn config(replica: usize, ports: [u16; Server::ALL.len()], edition: u32) -> Value {
     let instance = REPLICAS[replica];
     let url = |scheme, server: Server| format!("{scheme}://127.0.0.1:{}", ports[server as usize]);
     let connect_timeout = format!("{}s", 4 + edition / 2 % 2);
@@ -117,6 +129,13 @@ pub fn config(replica: usize, ports: [u16; 4], edition: u32) -> Value {
         MqttSource | MqttTarget => json!({"id": id, "transport": "mqtt", "options": {"session": {
             "broker_url": url("tcp", server), "client_id": client_id, "keep_alive": "4s",
             "connect_timeout": connect_timeout, "reconnect_max_delay": "2s",
+        }}}),
+        Kafka => json!({"id": id, "transport": "kafka", "options": {"session": {
+            "brokers": [format!("127.0.0.1:{}", ports[Kafka as usize])],
+            "properties": {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500 + edition / 2 % 2, "socket.timeout.ms": 10_000, "request.timeout.ms": 10_000},
+        }}}),
+        Nats => json!({"id": id, "transport": "nats", "options": {"session": {
+            "url": url("nats", server) + ["", "/"][edition as usize / 2 % 2],
         }}}),
         _ => json!({"id": id, "transport": "amqp091", "options": {"session": {
             "broker_url": url("amqp", server), "heartbeat": "3s", "connect_timeout": connect_timeout,
@@ -145,6 +164,11 @@ pub fn config(replica: usize, ports: [u16; 4], edition: u32) -> Value {
         let mut receiver = json!({"id": id, "session_id": id});
         match lane.source {
             MqttSource => receiver["topics"] = json!([{"topic": format!("in/{index}/#")}]),
+            Kafka => {
+                receiver["topics"] = json!([{"topic": id}]);
+                receiver["options"] = json!({"receiver": {"group_id": id}});
+            }
+            Nats => receiver["options"] = json!({"receiver": {"stream": id, "durable": id}}),
             _ => {
                 receiver["options"] = json!({"receiver": {"queue_name": id, "exclusive": lane.owner == Owner::Exclusive}})
             }
@@ -153,22 +177,40 @@ pub fn config(replica: usize, ports: [u16; 4], edition: u32) -> Value {
 
         let senders = lane.targets.map(|target| sender_name(index, target));
         let distinct = if senders[0] == senders[1] { 1 } else { 2 };
-        for (id, target) in senders.iter().zip(lane.targets).take(distinct) {
+        let mut parts = lane
+            .stream()
+            .config(index, [&senders[0], &senders[1]], edition);
+        let mut keys = [Value::Null, Value::Null];
+        for (position, target) in lane.targets.into_iter().enumerate() {
+            let address = &mut parts["bindings"][position]["address"];
+            let text = address.as_str().unwrap_or_default().to_owned();
+            match target {
+                // The key stands for the address. Without the edition, it stays in one partition.
+                Kafka => {
+                    (*address, keys[position]) = (
+                        TARGET_NAME.into(),
+                        text.replace(&format!("/e{edition}"), "/e0").into(),
+                    )
+                }
+                Nats => *address = text.replace('/', ".").into(),
+                _ => {}
+            }
+        }
+        for ((id, target), key) in senders.iter().zip(lane.targets).zip(keys).take(distinct) {
             let mut sink = session(id, target, &format!("{id}-{instance}"));
             if lane.owner == Owner::Victim && lane.mode == SharedOutbox {
                 sink["connections"] = json!("per_shard");
             }
             add("sessions", sink);
             let mut sender = json!({"id": id, "session_id": id});
-            if target == RabbitMq {
-                sender["options"] = json!({"sender": {"exchange": TARGET_EXCHANGE}});
+            match target {
+                RabbitMq => sender["options"] = json!({"sender": {"exchange": TARGET_NAME}}),
+                Kafka => sender["options"] = json!({"sender": {"key": key}}),
+                _ => {}
             }
             add("senders", sender);
         }
 
-        let mut parts = lane
-            .stream()
-            .config(index, [&senders[0], &senders[1]], edition);
         parts["routes"][0]["policy"] =
             json!({"send_timeout": "10s", "allow_unfenced": lane.owner == Owner::Victim});
         for (list, items) in parts.as_object().into_iter().flatten() {

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use shardbridge_tests::etcd::Etcd;
+use shardbridge_tests::kafka::{Front, Kafka};
 use shardbridge_tests::mqtt::Mosquitto;
+use shardbridge_tests::nats::{self, Nats};
 use shardbridge_tests::rabbitmq::RabbitMq;
 use shardbridge_tests::{Flow, Proxy};
 use tokio::runtime::{Builder, Runtime};
@@ -36,6 +38,8 @@ pub struct World {
     /// RabbitMQ takes seconds to stop and to boot, and other faults go on meanwhile.
     rabbitmq_restart: Option<JoinHandle<()>>,
     etcd: Etcd,
+    nats: Nats,
+    _kafka: (Vec<Runtime>, Kafka),
 }
 
 /// Fails, naming the package, unless every server is installed.
@@ -51,6 +55,10 @@ pub fn check_installed() -> Result<()> {
         (
             "rabbitmq-server",
             RabbitMq::setup().server_script().is_file(),
+        ),
+        (
+            "nats-server",
+            is_on_path("nats-server") || Path::new(nats::program()).is_absolute(),
         ),
         ("etcd-server", is_on_path("etcd")),
     ];
@@ -77,15 +85,20 @@ impl World {
         let mqtt_target = Mosquitto::setup().roomy().persistent().start();
         let etcd = Etcd::start();
         clients::declare(&rabbitmq.client());
-        let mut replicas = Vec::new();
+        let (kafka, nats) = (Kafka::mocked(), Nats::start());
+        clients::declare_streams(kafka.mock(), &nats.client());
+        let (mut replicas, mut fronts) = (Vec::new(), Vec::new());
         for index in 0..REPLICAS.len() {
+            let front = Front::start(kafka.mock(), None, None);
+            fronts.push(front.runtime);
             let proxies = [
-                mqtt_source.port(),
-                mqtt_target.port(),
-                rabbitmq.port(),
-                etcd.port(0),
-            ]
-            .map(Proxy::tcp);
+                Proxy::tcp(mqtt_source.port()),
+                Proxy::tcp(mqtt_target.port()),
+                Proxy::tcp(rabbitmq.port()),
+                Proxy::tcp(etcd.port(0)),
+                front.proxy,
+                Proxy::tcp(nats.port()),
+            ];
             let mut replica = Replica::create(index, router, directory, proxies)?;
             replica.start()?;
             replicas.push(replica);
@@ -97,8 +110,11 @@ impl World {
                 mqtt_source.port(),
                 mqtt_target.port(),
                 &rabbitmq.url(),
-            ),
+            )
+            .with_streams(&runtime, &kafka.brokers(), nats.port()),
             etcd,
+            nats,
+            _kafka: (fronts, kafka),
             open: Vec::new(),
             _runtime: runtime,
             mqtt_source,
@@ -156,6 +172,10 @@ impl World {
                 }));
             }
             Victim::Server(Server::Etcd) => self.etcd.stop(0),
+            Victim::Server(Server::Nats) => self.nats.stop(),
+            Victim::Server(Server::Kafka) => {
+                unreachable!("the mock keeps nothing, and is not restarted")
+            }
             Victim::Link(index, server) => {
                 let proxy = &self.replicas[index].proxies[server as usize];
                 match fault.kind {
@@ -211,6 +231,8 @@ impl World {
                 None => return Ok(false),
             },
             Victim::Server(Server::Etcd) => self.etcd.restart(),
+            Victim::Server(Server::Nats) => self.nats.restart(),
+            Victim::Server(Server::Kafka) => {}
             Victim::Link(index, server) => self.replicas[index].proxies[server as usize].heal(),
         }
         Ok(true)

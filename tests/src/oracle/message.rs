@@ -44,7 +44,7 @@ impl Message {
             stream: Oracle::place(id).0,
             key: chance.u32(..stream.keys),
             kind,
-            site: SITES[chance.usize(..SITES.len())],
+            site: SITES[chance.usize(..if stream.has_one_site { 1 } else { SITES.len() })],
             padding_bytes: chance.usize(..=padding_bytes_max),
             batch: Vec::new(),
         }

@@ -23,6 +23,8 @@ pub struct Stream {
     pub is_batched: bool,
     /// Whether the route filters repeats, as redeliveries are.
     pub dedupes: bool,
+    /// Whether all of its messages have one site, so that each key has one address.
+    pub has_one_site: bool,
     /// How many messages in a thousand must be dead-lettered.
     pub broken_per_mille: u32,
     /// The most padding of its few large payloads.
@@ -41,6 +43,7 @@ impl Default for Stream {
             shard_key: Some("header.key"),
             is_batched: false,
             dedupes: false,
+            has_one_site: false,
             broken_per_mille: 1,
             large_bytes_max: 4096,
         }

@@ -17,6 +17,7 @@ on_each_driver!(
 pub fn stdio_to_stdio(address: &str) -> Config {
     Config::new(json!({
         "bridge": {"id": "test"},
+        "sessions": [],
         "receivers": [{"id": "in", "transport": "stdio"}],
         "senders": [{"id": "out", "transport": "stdio"}],
         "bindings": [{"id": "forward", "sender_id": "out", "address": address}],

@@ -285,7 +285,7 @@ fn drops(links: &[Link]) -> impl Iterator<Item = String> {
         let most = group.iter().filter_map(|link| link.broker_drops).max();
         Some(format!(
             "{}: its broker has dropped {} since the link opened, for this client or others; \
-             raise the broker's queue limit",
+             raise the broker's queue limit or retention",
             group[0].name,
             counted(most.filter(|&count| count > 0)? as usize, "message")
         ))

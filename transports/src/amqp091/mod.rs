@@ -40,8 +40,8 @@ use std::sync::Arc;
 use shardbridge_core::ports::bridging::Bridging;
 use shardbridge_core::ports::ledger::Holdings;
 use shardbridge_core::ports::{
-    Connector, Endpoints, Link, LinkPlan, LinkSetup, ReceiverPlan, SenderPlan, Transport,
-    TransportKeys,
+    Connector, Endpoints, Link, LinkPlan, LinkSetup, ReceiverPlan, SenderPlan, Separator,
+    Transport, TransportKeys,
 };
 
 use broker::Broker;
@@ -68,12 +68,7 @@ impl Transport for Amqp091 {
     }
 
     fn plan(&self, endpoints: &Endpoints<'_>) -> Vec<LinkPlan> {
-        let Some(session) = &endpoints.session else {
-            for endpoint in endpoints.receivers.iter().chain(&endpoints.senders) {
-                endpoint.entry.error(
-                    "AMQP 0-9-1 needs a session; add one to `sessions` and name it in `session_id`",
-                );
-            }
+        let Some(session) = endpoints.required_session("AMQP 0-9-1") else {
             return Vec::new();
         };
         let broker = Arc::new(Broker::read(&session.endpoint.options.section("session")));
@@ -89,7 +84,8 @@ impl Transport for Amqp091 {
                     id: endpoint.id.clone(),
                     keyed_by_source: true,
                     text_headers: false,
-                    level_separator: Some(b'.'),
+                    level_separator: Separator::KeptDot,
+                    partition_header: None,
                     copies_to_every_replica: false,
                     reads: Some(Arc::new(places::reads(&options, &site))),
                 })),

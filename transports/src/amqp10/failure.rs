@@ -12,7 +12,7 @@ use fe2o3_amqp::types::definitions::{self, ErrorCondition};
 use fe2o3_amqp::types::primitives::Symbol;
 use shardbridge_core::message::ReasonCode;
 
-const TEXT_CHARS_MAX: usize = 500;
+use crate::common::quoting::printable;
 
 /// An error that the peer reported.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,11 +65,6 @@ impl Condition {
             _ => Class::Unclear,
         }
     }
-}
-
-pub fn printable(text: &str) -> String {
-    let spaced = |letter: char| if letter.is_control() { ' ' } else { letter };
-    text.chars().take(TEXT_CHARS_MAX).map(spaced).collect()
 }
 
 impl From<definitions::Error> for Condition {

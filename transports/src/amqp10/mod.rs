@@ -41,12 +41,7 @@ impl Transport for Amqp10 {
     }
 
     fn plan(&self, endpoints: &Endpoints<'_>) -> Vec<LinkPlan> {
-        let Some(session) = &endpoints.session else {
-            for endpoint in endpoints.receivers.iter().chain(&endpoints.senders) {
-                endpoint.entry.error(
-                    "AMQP 1.0 needs a session; add one to `sessions` and name it in `session_id`",
-                );
-            }
+        let Some(session) = endpoints.required_session("AMQP 1.0") else {
             return Vec::new();
         };
         let mut broker = options::read_broker(&session.endpoint.options.section("session"));

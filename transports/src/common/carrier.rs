@@ -1,6 +1,6 @@
 //! Properties that travel as headers, where a protocol has no field for them.
 
-use shardbridge_core::message::{Property, PropertyType, Value};
+use shardbridge_core::message::{Envelope, Property, PropertyType, Value};
 
 /// What the name of such a header starts with. The property's name follows.
 pub const PREFIX: &str = "shardbridge.";
@@ -21,4 +21,18 @@ pub fn typed(property: Property, value: Value<'_>) -> Option<Value<'_>> {
         (PropertyType::Bool, _) => Some(value.as_str()?.parse::<bool>().ok()?.into()),
         (PropertyType::Text, _) => None,
     }
+}
+
+/// Adds a received header, as the property that it carries if it does.
+pub fn receive(envelope: &mut Envelope, name: &str, value: Value<'_>) {
+    match property(name.as_bytes()).and_then(|property| Some((property, typed(property, value)?))) {
+        Some((property, value)) => envelope.set_property(property, value),
+        None => envelope.push_header(name, value),
+    }
+}
+
+/// The properties that need a header in a stream. All of its messages are durable, and a flag that is off says nothing.
+pub fn for_stream(envelope: &Envelope) -> impl Iterator<Item = (Property, Value<'_>)> {
+    (envelope.properties_except([Property::Durable]))
+        .filter(|(_, value)| *value != Value::Bool(false))
 }

@@ -1,6 +1,9 @@
 //! What several protocols need, apart from the network.
 
 pub(crate) mod carrier;
+#[cfg(test)]
+pub(crate) mod checking;
 pub(crate) mod poison;
+pub(crate) mod quoting;
 pub(crate) mod redial;
 pub(crate) mod site;

@@ -48,6 +48,7 @@ struct Shared {
     acknowledgements: Notify,
     is_fetching: watch::Sender<bool>,
     redeliveries: AtomicU64,
+    dropped: AtomicU64,
 }
 
 #[derive(Default)]
@@ -104,6 +105,17 @@ impl Feed {
     /// Counts a message that the source marks as delivered before.
     pub fn count_redelivery(&self) {
         self.shared.redeliveries.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Counts messages that are gone before the router could take them.
+    pub fn count_dropped(&self, messages: u64) {
+        self.shared.dropped.fetch_add(messages, Ordering::Relaxed);
+        self.shared.status.waker.wake_by_ref();
+    }
+
+    /// Whether this much waits for the shard, for a source that cannot be asked to wait.
+    pub fn is_beyond(&self, limit: Room) -> bool {
+        !self.shared.queued.is_below(limit)
     }
 
     /// Whether the shard keeps up. If not, it is pushing back.
@@ -202,6 +214,7 @@ pub(crate) fn receiver(name: &str, setup: &LinkSetup, source: impl Source) -> Bo
         acknowledgements: Notify::new(),
         is_fetching: watch::Sender::new(false),
         redeliveries: AtomicU64::new(0),
+        dropped: AtomicU64::new(0),
     });
     let (edge, seed, receives) = (shared.clone(), setup.seed, setup.receive);
     let supervised = Supervised::spawn(setup, async move {
@@ -310,6 +323,10 @@ impl Link for Receiving {
 
     fn redeliveries(&self) -> u64 {
         self.shared.redeliveries.load(Ordering::Relaxed)
+    }
+
+    fn broker_drops(&self) -> Option<u64> {
+        Some(self.shared.dropped.load(Ordering::Relaxed)).filter(|count| *count > 0)
     }
 
     fn stop_receiving(&mut self) {

@@ -32,6 +32,7 @@ mod tests;
 mod text;
 mod topic;
 
+use shardbridge_core::ports::Separator;
 use std::any::Any;
 use std::sync::Arc;
 
@@ -85,7 +86,8 @@ impl Transport for Mqtt {
                 id: receiver.id.clone(),
                 keyed_by_source: true,
                 text_headers: true,
-                level_separator: None,
+                level_separator: Separator::Slash,
+                partition_header: None,
                 copies_to_every_replica: options::has_unshared_filter(receiver),
                 reads: Some(Arc::new(places::reads(receiver, &site, options.no_local))),
             })

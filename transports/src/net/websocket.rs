@@ -13,8 +13,6 @@ use super::output::Output;
 /// The size of a frame that is sent, of one read, and of the answer to the handshake.
 const CHUNK_BYTES: usize = 64 << 10;
 const CONTROL_BYTES_MAX: u64 = 125;
-/// Mosquitto 2.0.11 cuts a packet into frames of this size, and sends the next only when something wakes it.
-const STALLING_FRAME_BYTES: u64 = 4096;
 
 /// What to ask a server for.
 #[derive(Clone)]
@@ -127,10 +125,7 @@ impl Tunnel {
             let header_bytes = cursor.position() as usize;
             match header.opcode {
                 OpCode::Data(Data::Binary | Data::Continue) if header.mask.is_none() => {
-                    self.payload_bytes_left = length;
-                    if length == STALLING_FRAME_BYTES && self.frames.pending().is_empty() {
-                        put_frame(&mut self.frames, OpCode::Control(Control::Ping), b"");
-                    }
+                    self.payload_bytes_left = length
                 }
                 OpCode::Control(Control::Close) => return Ok(Some(filled)),
                 OpCode::Control(kind) if length <= CONTROL_BYTES_MAX => {
@@ -151,6 +146,15 @@ impl Tunnel {
                 }
             }
             self.unread.start += header_bytes;
+        }
+        // Mosquitto 2.0.11 writes 4 KiB of a frame each time that it wakes, which unprompted is ten times a second.
+        // A pong that nobody has asked for is legal, and draws no answer.
+        if filled > 0
+            && self.payload_bytes_left > 0
+            && self.unread.is_empty()
+            && self.frames.pending().is_empty()
+        {
+            put_frame(&mut self.frames, OpCode::Control(Control::Pong), b"");
         }
         Ok((filled > 0).then_some(filled))
     }

@@ -6,6 +6,7 @@ mod parse;
 mod shape;
 mod writer;
 
+use crate::ports::Separator;
 use smallvec::SmallVec;
 
 use super::matching::{Digits, Field, text_of};
@@ -93,7 +94,7 @@ impl Template {
         &self,
         envelope: &Envelope,
         body: &mut Body<'_>,
-        separator: u8,
+        separator: Separator,
         out: &mut Address,
     ) -> Result<(), String> {
         let out = &mut Writer::new(out);
@@ -148,7 +149,7 @@ impl Placeholder {
         &self,
         value: Value<'_>,
         style: AddressStyle,
-        separator: u8,
+        separator: Separator,
         out: &mut Writer<'_>,
     ) -> Result<(), String> {
         match value {
@@ -161,8 +162,8 @@ impl Placeholder {
         let mut digits = Digits::default();
         let mut text = text_of(value, &mut digits).ok_or("is null, but needs a value")?;
         if let Some(levels) = self.levels {
-            let Some(picked) = levels.of(text, separator) else {
-                return self.append_no_levels(levels, text, style, separator, out);
+            let Some(picked) = levels.of(text, separator.byte()) else {
+                return self.append_no_levels(levels, text, style, separator.byte(), out);
             };
             text = picked;
         }
@@ -176,11 +177,18 @@ impl Placeholder {
             ));
         }
         let appended = match style {
+            AddressStyle::MqttTopic { allow_empty_levels }
+                if separator == Separator::Dot && self.reads_source() =>
+            {
+                let topic = shape::swap_dots(text, b'/');
+                shape::check_value(self, &topic, out.written(), allow_empty_levels)
+                    .map(|()| out.append(&topic))
+            }
             AddressStyle::MqttTopic { allow_empty_levels } => {
                 shape::check_value(self, text, out.written(), allow_empty_levels)
                     .map(|()| out.append(text))
             }
-            AddressStyle::RoutingKey => shape::append_to_key(self, text, separator, out),
+            AddressStyle::RoutingKey => shape::append_to_key(self, text, separator.byte(), out),
             AddressStyle::Plain => {
                 out.append(text);
                 Ok(())

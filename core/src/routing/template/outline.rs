@@ -3,6 +3,7 @@
 use super::levels::Levels;
 use super::{Placeholder, Template};
 use crate::ports::AddressStyle;
+use crate::ports::Separator;
 use crate::ports::pattern::{Pattern, Piece};
 
 /// No address is longer, so an outline that is has been blown up by a repeated `{source}`.
@@ -16,12 +17,17 @@ impl Template {
 
     /// Covers its addresses for the messages from `sources`, whose levels `separator` parts. `None`
     /// if those lack a level that it needs.
-    pub fn outline(&self, sources: &Pattern, separator: u8) -> Option<Pattern> {
+    pub fn outline(&self, sources: &Pattern, separator: Separator) -> Option<Pattern> {
+        let is_reshaped = match self.style {
+            AddressStyle::MqttTopic { .. } => separator == Separator::Dot,
+            AddressStyle::RoutingKey => separator == Separator::Slash,
+            AddressStyle::Plain => false,
+        };
+        let separator = separator.byte();
         let mut outline = Pattern::exact(&self.head);
         for placeholder in &self.placeholders {
             let is_one_level =
                 matches!(self.style, AddressStyle::MqttTopic { .. }) && !placeholder.spans_levels;
-            let is_reshaped = self.style == AddressStyle::RoutingKey && separator != b'.';
             match placeholder
                 .levels
                 .map(|levels| (levels, pick(levels, &sources.0, separator)))

@@ -70,22 +70,26 @@ pub(super) fn append_to_key(
     if !placeholder.reads_source() {
         if value.contains(&b'.') && !placeholder.spans_levels && !is_whole {
             return Err(
-                "holds `.` and would add a level to the routing key; to allow that, write `{+name}`",
+                "holds `.` and would add a level to the address; to allow that, write `{+name}`",
             );
         }
         out.append(value);
     } else if is_whole && !value.contains(&separator) {
         out.append(value);
     } else {
-        // RabbitMQ's own MQTT plugin swaps the two in the same way.
-        let swap = |&byte: &u8| match byte {
-            _ if byte == separator => b'.',
-            b'.' => separator,
-            _ => byte,
-        };
-        out.append(&Address::from_iter(value.iter().map(swap)));
+        out.append(&swap_dots(value, separator));
     }
     Ok(())
+}
+
+/// Dots become `separator`, and the reverse, as in RabbitMQ's own MQTT plugin.
+pub(super) fn swap_dots(value: &[u8], separator: u8) -> Address {
+    let swap = |&byte: &u8| match byte {
+        _ if byte == separator => b'.',
+        b'.' => separator,
+        _ => byte,
+    };
+    value.iter().map(swap).collect()
 }
 
 /// Whether a broker may close the connection over it (MQTT 5, section 1.5.4).

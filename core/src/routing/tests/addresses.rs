@@ -33,7 +33,7 @@ fn placeholders_are_filled_in_one_pass() {
 #[test]
 fn levels_follow_the_receivers_separator() {
     let mut setup = Setup::new(&["{source[1]}/{source[2:]}"]);
-    setup.receiver.level_separator = Some(b'.');
+    setup.receiver.level_separator = crate::ports::Separator::KeptDot;
     assert_eq!(
         outcome(&setup.route(""), r#"{"source": "a.b.c.d"}"#),
         "b/c.d"

@@ -10,7 +10,7 @@ use shardbridge_tests::oracle::Message;
 use shardbridge_tests::rabbitmq::{self, Client, FieldTable};
 
 use super::Clients;
-use crate::topology::{LANES, Server, TARGET_EXCHANGE, source_name};
+use crate::topology::{LANES, Server, TARGET_NAME, source_name};
 
 const PREFETCH: u16 = 1000;
 /// The consumer acknowledges this many messages at once.
@@ -19,7 +19,7 @@ const ACK_EVERY: u64 = 16;
 /// Declares an exchange and a queue for each source, and for the target.
 pub fn declare(client: &Client) {
     let sources = (0..LANES.len()).filter(|&stream| LANES[stream].source == Server::RabbitMq);
-    for name in sources.map(source_name).chain([TARGET_EXCHANGE.to_owned()]) {
+    for name in sources.map(source_name).chain([TARGET_NAME.to_owned()]) {
         client.declare_exchange(&name, "fanout");
         client.declare_queue(&name, FieldTable::default());
         client.bind(&name, &name, "", FieldTable::default());
@@ -70,7 +70,7 @@ pub async fn consume(url: &str, clients: &Clients) -> Result<()> {
     let channel = connection.create_channel().await?;
     channel.basic_qos(PREFETCH, Default::default()).await?;
     let request = channel.basic_consume(
-        TARGET_EXCHANGE.into(),
+        TARGET_NAME.into(),
         "".into(),
         Default::default(),
         Default::default(),

@@ -5,6 +5,7 @@
 
 mod amqp;
 mod mqtt;
+mod streams;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,12 +17,21 @@ use tokio::runtime::Runtime;
 use tokio::time::sleep;
 
 pub use amqp::declare;
+pub use streams::declare_streams;
 
 use super::attendance::LEAD_MESSAGES;
 use super::topology::{LANES, Lane, Server};
 
 const TICK: Duration = Duration::from_millis(25);
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
+/// What Kafka and NATS give a message.
+const ADDED_HEADERS: [&str; 5] = [
+    "kafka.key",
+    "kafka.partition",
+    "kafka.offset",
+    "shardbridge.timestamp",
+    "Nats-Msg-Id",
+];
 /// For each stream.
 const BATCH_MAX: u64 = 200;
 
@@ -159,8 +169,12 @@ impl Clients {
     }
 
     fn judge(&self, address: &str, headers: &[(String, String)], payload: &[u8]) {
-        let mut books = self.books();
-        if let Err(violation) = books.oracle.delivered(address, headers, payload) {
+        let is_own = |(name, _): &&(String, String)| !ADDED_HEADERS.contains(&name.as_str());
+        let (headers, mut books) = (
+            Vec::from_iter(headers.iter().filter(is_own).cloned()),
+            self.books(),
+        );
+        if let Err(violation) = books.oracle.delivered(address, &headers, payload) {
             books.violation.get_or_insert(violation);
         }
     }

@@ -188,6 +188,7 @@ impl Scenario {
                     is_ordered: hosts == 1 || !has_outbox,
                     shard_key: one_of(chance, [None, None, Some("header.key"), Some("$.key")]),
                     broken_per_mille: one_of(chance, [0, 5, 40]),
+                    has_one_site: false,
                     large_bytes_max: if is_storm {
                         one_of(chance, [500, 500, 20_000, 150_000])
                     } else {

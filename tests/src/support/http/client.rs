@@ -8,8 +8,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use super::wire::{Stream, provider, read_body};
+use super::wire::{Stream, read_body};
 use super::{Request, Response};
+use crate::support::tls::provider;
 use crate::wait::DEADLINE;
 use crate::{Authority, wait_for};
 

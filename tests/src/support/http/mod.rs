@@ -10,5 +10,4 @@ pub use admin::Admin;
 pub use client::{Client, Connection};
 pub use events::{Event, Events};
 pub use webhook::Webhook;
-pub(crate) use wire::provider;
 pub use wire::{Request, Response};

@@ -5,12 +5,11 @@ use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::wire::{Stream, provider};
+use super::wire::Stream;
 use super::{Request, Response};
+use crate::support::tls::server_config;
 use crate::{Identity, free_port, wait_for};
 
 type Answer = Box<dyn FnMut(&Request) -> Option<Response> + Send>;
@@ -45,15 +44,7 @@ impl Webhook {
 
     /// Starts a server that shows this certificate.
     pub fn with_tls(identity: &Identity) -> Self {
-        let certificate =
-            CertificateDer::from_pem_file(&identity.cert_file).expect("a certificate");
-        let key = PrivateKeyDer::from_pem_file(&identity.key_file).expect("a key");
-        let config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .expect("ring has them")
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key);
-        Self::create(Some(config.expect("a matching key").into()))
+        Self::create(Some(server_config(identity)))
     }
 
     fn create(tls: Option<Arc<ServerConfig>>) -> Self {

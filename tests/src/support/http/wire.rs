@@ -1,9 +1,7 @@
 //! Requests and responses, and their bytes.
 
 use std::io::{self, BufRead, Read, Write};
-use std::sync::Arc;
 
-use rustls::crypto::CryptoProvider;
 use serde_json::Value;
 
 const HEADERS_MAX: usize = 2048;
@@ -12,14 +10,6 @@ const HEADERS_MAX: usize = 2048;
 pub(super) trait Stream: Read + Write + Send {}
 
 impl<T: Read + Write + Send> Stream for T {}
-
-#[expect(
-    deprecated,
-    reason = "ring is the provider that the router is built with"
-)]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
 
 /// A request to send, or one that a [`Webhook`](super::Webhook) got.
 #[derive(Clone, Debug, Default)]

@@ -18,7 +18,7 @@ use tokio_rustls::TlsConnector;
 use super::message::Sent;
 use crate::rabbitmq::unique_name;
 use crate::support::amqp10::{Message, complete};
-use crate::support::http::provider;
+use crate::support::tls::provider;
 
 /// Sends to one queue and peeks into it, after SASL PLAIN. It never reconnects.
 pub struct QueueClient {

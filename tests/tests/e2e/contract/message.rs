@@ -190,7 +190,8 @@ pub fn from_bytes(bytes: &[u8]) -> Value {
     json!({"$base64": STANDARD.encode(bytes)})
 }
 
-/// Expects each message among `received`, with exactly its headers. A protocol may add properties, such as an id.
+/// Expects each message among `received`, with exactly its headers. A protocol may add properties, such as an id,
+/// and Kafka adds a record's place.
 #[track_caller]
 pub fn assert_kept(expected: &[Message], received: &[Message]) {
     assert_eq!(received.len(), expected.len(), "{received:?}");
@@ -198,7 +199,9 @@ pub fn assert_kept(expected: &[Message], received: &[Message]) {
         let Some(found) = received.iter().find(|found| found.payload == sent.payload) else {
             panic!("{sent:?} is not among {received:?}");
         };
-        assert_eq!(found.headers, sent.headers);
+        let mut headers = found.headers.clone();
+        headers.retain(|name, _| name != "kafka.partition" && name != "kafka.offset");
+        assert_eq!(headers, sent.headers);
         let mut properties = found.properties.clone();
         properties.retain(|name, _| sent.properties.contains_key(name));
         assert_eq!(properties, sent.properties);

@@ -371,3 +371,62 @@ mod servicebus {
         a_bad_rendered_address_fails_one_message: [ScriptedServiceBus],
     });
 }
+
+/// What `runs` here uses the cluster that `SHARDBRIDGE_TEST_KAFKA` names, if any.
+mod kafka {
+    pairs!(
+        from { kafka: Kafka } to { to_mqtt: Mqtt, to_amqp091: Amqp091, to_kafka: Kafka, to_jetstream: JetStream, to_webhook: Webhook }
+        from { mqtt: Mqtt, amqp091: Amqp091, jetstream: JetStream, http: Http } to { to_kafka: Kafka }
+    );
+
+    contract!(receiving from_kafka: Kafka {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: [MockKafka],
+        pushes_back: "a broker does not know what a consumer has fetched; see `kafka::receiving`",
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_is_not_ready: [MockKafka],
+        a_missing_queue_is_not_ready: [MockKafka],
+    });
+
+    contract!(sending to_kafka: Kafka {
+        acks_only_after_acceptance: [MockKafka],
+        resumes_after_a_restart: [MockKafka],
+        pushes_back: [MockKafka],
+        tells_transient_from_permanent: [MockKafka],
+        keeps_the_message: runs,
+        shuts_down_cleanly: [MockKafka],
+        a_wrong_password_holds_messages: [MockKafka],
+        a_missing_address_holds_messages: [MockKafka],
+        a_bad_rendered_address_fails_one_message: [MockKafka],
+    });
+}
+
+mod nats {
+    pairs!(
+        from { jetstream: JetStream } to { to_mqtt: Mqtt, to_amqp091: Amqp091, to_jetstream: JetStream, to_webhook: Webhook }
+        from { mqtt: Mqtt, amqp091: Amqp091, http: Http } to { to_jetstream: JetStream }
+    );
+
+    contract!(receiving from_jetstream: JetStream {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: runs,
+        pushes_back: runs,
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_is_not_ready: runs,
+        a_missing_queue_is_not_ready: runs,
+    });
+
+    contract!(sending to_jetstream: JetStream {
+        acks_only_after_acceptance: runs,
+        resumes_after_a_restart: runs,
+        pushes_back: runs,
+        tells_transient_from_permanent: runs,
+        keeps_the_message: runs,
+        shuts_down_cleanly: runs,
+        a_wrong_password_holds_messages: runs,
+        a_missing_address_holds_messages: runs,
+        a_bad_rendered_address_fails_one_message: runs,
+    });
+}

@@ -16,6 +16,7 @@ pub(super) mod sasl;
 mod stream;
 pub(super) mod verbatim;
 
+use crate::common::quoting::printable;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -28,7 +29,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::stream::Stream;
-use super::failure::{Failure, printable};
+use super::failure::Failure;
 pub use broker::{Broker, Login};
 pub use interceptor::Peer;
 use interceptor::{Interceptor, Shared};

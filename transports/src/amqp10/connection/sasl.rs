@@ -1,11 +1,12 @@
 //! The login. The library's own refuses EXTERNAL on a TLS stream that it did not make itself.
 
+use crate::common::quoting::printable;
 use smallvec::smallvec;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::frame::{self, Composite, HEAD_BYTES, SASL, SASL_INIT, SASL_MECHANISMS, SASL_OUTCOME};
 use super::{Broker, Login};
-use crate::amqp10::failure::{Failure, printable};
+use crate::amqp10::failure::Failure;
 
 const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x03\x01\x00\x00";
 const FRAME_BYTES_MAX: usize = 64 << 10;

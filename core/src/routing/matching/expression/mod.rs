@@ -51,7 +51,7 @@ impl Expression {
     fn compile(setting: &Setting<'_>, receiver: &ReceiverPlan, is_condition: bool) -> Option<Self> {
         let text = setting.text_to_compile()?;
         let root = parse::parse(text).and_then(|(tree, places)| {
-            let level_separator = receiver.level_separator.map_or('/', char::from);
+            let level_separator = receiver.level_separator.byte().into();
             let mut compiler = Compiler {
                 setting,
                 places: &places,
