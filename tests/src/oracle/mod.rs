@@ -76,7 +76,7 @@ pub struct Oracle {
 
 impl Oracle {
     /// The most streams of a run.
-    pub const STREAMS_MAX: usize = 10;
+    pub const STREAMS_MAX: usize = 20;
 
     /// An oracle for `streams`, which are known by their positions.
     pub fn new(streams: Vec<Stream>) -> Self {

@@ -133,8 +133,8 @@ fn replicas_share_the_partitions_and_a_kill_loses_no_record_and_no_order() {
 fn several_connections_spread_the_partitions_over_the_shards() {
     let kafka = Kafka::start();
     let (source, target) = (kafka.topic("in"), kafka.topic("out"));
-    let config = between(&kafka.brokers(), &source, &target)
-        .set("sessions.source.receive_connections", "per_shard");
+    let config =
+        between(&kafka.brokers(), &source, &target).set("sessions.source.receive_connections", 2);
     let router = Router::new(config).shards(2).started();
 
     source.produce(numbered(0..2000));

@@ -177,12 +177,12 @@ fn a_header_that_the_library_cannot_read_holds_nothing_up() {
 }
 
 #[test]
-fn a_reload_changes_the_subject_of_the_routers_own_consumer() {
+fn a_reload_moves_to_another_subject_and_consumer() {
     let (server, client) = start();
     let config = between(&server.url(), &server.url());
     let router = Router::new(config.clone().set(
         "receivers.in",
-        receiver("in.old", json!({"durable": "router"})),
+        receiver("in.old", json!({"durable": "old"})),
     ))
     .started();
 

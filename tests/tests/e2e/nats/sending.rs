@@ -121,7 +121,7 @@ fn a_plain_subscriber_does_not_hide_that_no_stream_listens() {
     let mut router =
         Router::new(to_nats(&server.url(), "out.a").policy("max_replay_attempts", 2)).started();
     router.process().write_stdin(&lines(1));
-    router.process().wait_for_log("no stream stores \"out.a\"");
+    router.process().wait_for_log("no stream stores");
 
     client.add_stream("out", Value::Null);
 

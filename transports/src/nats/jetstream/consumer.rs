@@ -10,8 +10,6 @@ use crate::nats::options::Durable;
 
 const CONSUMER_NOT_FOUND: u64 = 10014;
 const STREAM_NOT_FOUND: u64 = 10059;
-/// Marks the consumers that the router may change.
-const DESCRIPTION: &str = "Made by Shardbridge";
 /// Above any window of ours, which is what bounds memory.
 const ACK_PENDING_MAX: u64 = 65_536;
 
@@ -37,23 +35,11 @@ impl Consumer {
         let mut info = connection
             .ask(&format!("CONSUMER.INFO.{path}"), &Value::Null)
             .await?;
-        let has_other_filter = |info: &Value| {
-            info["config"]["filter_subject"]
-                .as_str()
-                .filter(|it| !it.is_empty())
-                != subject
-        };
-        let config = if info["error"]["err_code"] == CONSUMER_NOT_FOUND {
-            Some(json!({
-                "durable_name": durable.name, "description": DESCRIPTION, "deliver_policy": "all",
+        if info["error"]["err_code"] == CONSUMER_NOT_FOUND {
+            let config = json!({
+                "durable_name": durable.name, "filter_subject": subject.unwrap_or_default(), "deliver_policy": "all",
                 "ack_policy": "explicit", "max_deliver": -1, "max_ack_pending": ACK_PENDING_MAX,
-            }))
-        } else {
-            (info["config"]["description"] == DESCRIPTION && has_other_filter(&info))
-                .then(|| info["config"].take())
-        };
-        if let Some(mut config) = config {
-            config["filter_subject"] = subject.unwrap_or_default().into();
+            });
             let request = json!({"stream_name": stream, "config": config});
             info = connection
                 .ask(&format!("CONSUMER.DURABLE.CREATE.{path}"), &request)
@@ -77,7 +63,8 @@ impl Consumer {
             None if config["headers_only"] == true => {
                 "it delivers no payloads; name another `durable`"
             }
-            None if subject.is_some() && has_other_filter(&info) => {
+            // Changing it would skip what the old filter has passed over.
+            None if subject.is_some_and(|subject| config["filter_subject"] != subject) => {
                 "its filter is not the receiver's topic; make them agree, or name another `durable`"
             }
             None => return Ok(Self { path, stream, info }),
