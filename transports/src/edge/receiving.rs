@@ -149,6 +149,17 @@ impl Feed {
     /// Queues a message for the receiver at this position of the link's plan. It never waits, so ask
     /// for [`room`](Self::room) first. `tag`, of which 44 bits count, comes back once it is safe.
     pub fn push(&self, receiver: u16, tag: u64, envelope: Envelope, fault: Option<Fault>) {
+        self.push_quietly(receiver, tag, envelope, fault);
+        self.wake();
+    }
+
+    /// Has the shard look at what was pushed.
+    pub fn wake(&self) {
+        self.shared.status.waker.wake_by_ref();
+    }
+
+    /// As [`push`](Self::push), for one of a batch that ends with [`wake`](Self::wake).
+    pub fn push_quietly(&self, receiver: u16, tag: u64, envelope: Envelope, fault: Option<Fault>) {
         let shared = &self.shared;
         shared.queued.messages.fetch_add(1, SeqCst);
         shared.queued.bytes.fetch_add(envelope.size_bytes(), SeqCst);
@@ -158,7 +169,6 @@ impl Feed {
             receivers: smallvec![receiver],
             fault: fault.map(Box::new),
         });
-        shared.status.waker.wake_by_ref();
     }
 
     /// Waits for messages to become safe, and appends their tags: in the order of pushing if the

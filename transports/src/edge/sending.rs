@@ -110,18 +110,29 @@ impl Sends {
 
     /// Says how the sending of a parcel ended, once for each.
     pub fn report(&self, ticket: Ticket, outcome: Outcome) {
-        let shared = &self.shared;
+        self.report_all([(ticket, outcome)]);
+    }
+
+    /// The same for several, which wake the shard once.
+    pub fn report_all(&self, outcomes: impl IntoIterator<Item = (Ticket, Outcome)>) {
+        let (shared, mut reported, mut has_progressed) = (&self.shared, 0, false);
         if shared.connection.load(Ordering::Relaxed) != self.connection {
             return;
         }
+        for (ticket, outcome) in outcomes {
+            has_progressed |= outcome == Outcome::Accepted;
+            shared.outcomes.push((self.connection, ticket, outcome));
+            reported += 1;
+        }
         let _ = (shared.unreported).fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| {
-            count.checked_sub(1)
+            Some(count.saturating_sub(reported))
         });
-        if outcome == Outcome::Accepted {
+        if has_progressed {
             shared.status.progressed();
         }
-        shared.outcomes.push((self.connection, ticket, outcome));
-        shared.status.waker.wake_by_ref();
+        if reported > 0 {
+            shared.status.waker.wake_by_ref();
+        }
     }
 
     /// Ends when a send next outlasts `send_timeout`. See [`Target::JUDGES_TIMEOUTS`].

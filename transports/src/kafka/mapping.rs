@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::CStr;
 use std::ptr;
 
-use bytes::Bytes;
+use bytes::BytesMut;
 use rdkafka::Message;
 use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_message_headers};
 use rdkafka::message::{BorrowedMessage, Header, OwnedHeaders};
@@ -13,6 +13,7 @@ use shardbridge_core::message::{Envelope, Property, Value};
 
 use crate::common::carrier;
 
+const BUFFER_BYTES: usize = 16 << 10;
 const KEY: &str = "kafka.key";
 pub const PARTITION: &str = "kafka.partition";
 const OFFSET: &str = "kafka.offset";
@@ -20,8 +21,13 @@ const TOMBSTONE: &str = "kafka.tombstone";
 const OWN: [&str; 4] = [KEY, PARTITION, OFFSET, TOMBSTONE];
 
 /// The message, and how many of its header names had to be re-encoded.
-pub fn decode(record: &BorrowedMessage<'_>) -> (Envelope, u64) {
-    let mut envelope = Envelope::new(Bytes::copy_from_slice(record.payload().unwrap_or_default()));
+pub fn decode(record: &BorrowedMessage<'_>, buffer: &mut BytesMut) -> (Envelope, u64) {
+    let payload = record.payload().unwrap_or_default();
+    if buffer.capacity() < payload.len() {
+        *buffer = BytesMut::with_capacity(payload.len().max(BUFFER_BYTES));
+    }
+    buffer.extend_from_slice(payload);
+    let mut envelope = Envelope::new(buffer.split().freeze());
     let mut adapted = 0;
     envelope.set_source(record.topic());
     envelope.set_property(Property::Durable, true);
@@ -103,8 +109,7 @@ pub fn encode(envelope: &Envelope) -> Parts<'_> {
         adapted: 0,
     };
     for (name, value) in envelope.headers() {
-        let name = String::from_utf8_lossy(name);
-        match &*name {
+        match str::from_utf8(name).unwrap_or_default() {
             KEY => parts.key = bytes_of(value),
             PARTITION => parts.source_partition = value.as_u64(),
             OFFSET => {}

@@ -11,6 +11,7 @@ mod options;
 mod producer;
 #[cfg(test)]
 mod tests;
+mod thread;
 
 use std::sync::Arc;
 

@@ -6,8 +6,6 @@ use crate::message::{Envelope, Property, Value};
 
 /// Set in the start of a span that lies in the added bytes. Messages are limited to 1 GiB.
 const ADDED: u32 = 1 << 31;
-/// What a recycled layout may keep for added bytes.
-const SMALL_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Span {
@@ -71,7 +69,7 @@ impl Layout {
     /// Whether it is small enough to be recycled with the memory that it has grown.
     #[inline]
     pub fn is_worth_keeping(&self) -> bool {
-        self.entries.capacity() <= 16 && self.added.capacity() <= SMALL_BYTES
+        self.entries.capacity() <= 16 && self.added.capacity() <= 256
     }
 
     #[inline]
@@ -92,47 +90,6 @@ impl Layout {
         self.added.extend_from_slice(&other.added);
         (self.ignores_case, self.original_bytes) = (other.ignores_case, other.original_bytes);
         self.original.clone_from(&other.original);
-    }
-
-    /// Takes all of `other` but its payload, in two copies. False, with nothing taken, unless that is little and
-    /// lies before the payload in `buffer`.
-    pub fn take_small_head(&mut self, other: &Self, buffer: &[u8]) -> bool {
-        let Span { start, length } = other.payload;
-        if start as usize + length as usize != buffer.len()
-            || start as usize + other.added.len() > SMALL_BYTES
-        {
-            return false;
-        }
-        let in_payload = |span: Span| span.start & ADDED == 0 && span.start + span.length > start;
-        let has_span = |entry: &Entry| matches!(entry.kind, Kind::Text | Kind::Bytes | Kind::Json);
-        if in_payload(other.source)
-            || other
-                .entries
-                .iter()
-                .any(|it| in_payload(it.name) || (has_span(it) && in_payload(it.value)))
-        {
-            return false;
-        }
-        self.added.extend_from_slice(&other.added);
-        let shift = self.add(&buffer[..start as usize]).start;
-        let moved = |span: Span| match span.start & ADDED {
-            0 => Span {
-                start: span.start + shift,
-                ..span
-            },
-            _ => span,
-        };
-        self.entries.extend(other.entries.iter().map(|entry| Entry {
-            name: moved(entry.name),
-            value: if has_span(entry) {
-                moved(entry.value)
-            } else {
-                entry.value
-            },
-            ..*entry
-        }));
-        (self.source, self.present, self.flags) = (moved(other.source), other.present, other.flags);
-        true
     }
 
     #[inline(always)]

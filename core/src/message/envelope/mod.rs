@@ -206,13 +206,10 @@ impl Envelope {
         self.draft().payload(payload);
     }
 
-    /// A copy with another body, which holds nothing of the receive buffer, and at most a little of replaced values.
+    /// A copy with another body, which holds nothing of the receive buffer or of replaced values.
     pub(crate) fn with_payload(&self, payload: Vec<u8>) -> Self {
         let mut copy = Self::new(payload);
         copy.layout.ignores_case = self.layout.ignores_case;
-        if copy.layout.take_small_head(&self.layout, &self.buffer) {
-            return copy;
-        }
         let mut draft = copy.draft();
         draft.source(self.source());
         self.headers()
@@ -384,27 +381,6 @@ mod tests {
         assert!(envelope.headers().map(|(_, value)| value).eq(values));
         envelope.set_header("n", "only");
         assert_eq!(envelope.headers().count(), 1);
-    }
-
-    #[test]
-    fn another_payload_leaves_every_other_part_wherever_it_lay() {
-        for (payload, added_bytes) in [(6..10, 1), (6..10, 300), (0..2, 1), (2..10, 1)] {
-            let Ok(mut envelope) =
-                Envelope::build::<std::convert::Infallible>("t|k=v|body".into(), |draft| {
-                    let frame = draft.frame();
-                    draft.source(&frame[..1]);
-                    draft.header(&frame[2..3], Value::Text(&frame[4..5]));
-                    draft.payload(&frame[payload]);
-                    Ok(())
-                });
-            envelope.push_header("n", u64::MAX);
-            envelope.set_property(Property::Retain, true);
-            envelope.set_property(Property::Id, "m".repeat(added_bytes).as_str());
-            envelope.annotate("note", 0.5);
-            let copy = envelope.with_payload("new".into());
-            envelope.set_payload(b"new");
-            assert_eq!(copy, envelope);
-        }
     }
 
     #[test]

@@ -7,20 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use bytes::BytesMut;
 use futures_util::FutureExt;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
-use tokio::runtime::Handle;
-use tokio::time::timeout;
 
 use super::offsets::{Offsets, Partition};
 use crate::edge::{Feed, lock};
 use crate::kafka::client::Witness;
-use crate::kafka::mapping;
 use crate::kafka::options::ReceiverOptions;
+use crate::kafka::{mapping, thread};
 
 /// How long a revoked partition's records get to become safe. The next owner repeats the rest.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
@@ -37,6 +36,8 @@ pub struct Group {
 #[derive(Default)]
 struct State {
     offsets: Offsets,
+    /// What payloads are copied into, so that each costs no allocation.
+    buffer: BytesMut,
     /// The offsets that the broker no longer has, until the next record shows how far the jump is.
     resets: HashMap<Partition, i64>,
 }
@@ -63,11 +64,11 @@ impl Group {
         {
             self.report_jump(record, expected);
         }
-        let (envelope, adapted) = mapping::decode(record);
+        let (envelope, adapted) = mapping::decode(record, &mut state.buffer);
         if adapted > 0 {
             self.feed.count_adapted(adapted);
         }
-        self.feed.push(
+        self.feed.push_quietly(
             0,
             state.offsets.receive(partition, record.offset()),
             envelope,
@@ -126,11 +127,11 @@ impl Group {
     }
 
     fn drain(&self, partitions: &[Partition]) {
+        self.feed.wake();
         let (deadline, mut tags) = (Instant::now() + DRAIN_TIME, Vec::new());
         while lock(&self.state).offsets.holds_any_of(partitions) {
             let left = deadline.saturating_duration_since(Instant::now());
-            let next = async { timeout(left, self.feed.acknowledged(&mut tags)).await };
-            let is_open = Handle::current().block_on(next) == Ok(true);
+            let is_open = thread::wait(left, self.feed.acknowledged(&mut tags)) == Some(true);
             self.settle(&mut tags);
             if !is_open || left.is_zero() {
                 break;

@@ -1,26 +1,27 @@
-//! The life of a consumer. Its calls block, so it has a thread of its own.
+//! The life of a consumer.
 
 mod group;
 mod offsets;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use shardbridge_core::ports::{Connector, Link, LinkSetup};
-use tokio::runtime::Handle;
-use tokio::time::timeout;
 
 use super::client::{self, PROBE_INTERVAL};
 use super::options::{CONSUMER, ReceiverOptions};
+use super::thread::{self, Owner};
 use crate::edge::{self, Down, Feed, Source};
 use group::Group;
 
 /// How often offsets are stored and the link's state is looked at.
 const TICK: Duration = Duration::from_millis(100);
+/// How many records wake the shard at once.
+const BATCH_MAX: usize = 256;
 /// A shorter lack of room is waited out, as a pause costs a new fetch.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
 /// The library repeats a denial more often than this.
@@ -42,12 +43,8 @@ impl Connector for Member {
 
 impl Source for Member {
     async fn run(&self, feed: &Feed) -> Result<(), Down> {
-        let (group, presence) = (Group::new(self.0.clone(), feed.clone()), Arc::new(()));
-        let owner = Arc::downgrade(&presence);
-        let consuming = tokio::task::spawn_blocking(move || Polling::start(group)?.run(&owner));
-        consuming
-            .await
-            .unwrap_or_else(|_| Err("its protocol library panicked".into()))
+        let group = Group::new(self.0.clone(), feed.clone());
+        thread::run(move |owner| Polling::start(group)?.run(owner)).await
     }
 }
 
@@ -79,10 +76,10 @@ impl Polling {
     }
 
     /// Until the link closes, or `owner` is dropped with it.
-    fn run(mut self, owner: &Weak<()>) -> Result<(), Down> {
+    fn run(mut self, owner: &Owner) -> Result<(), Down> {
         let group = self.consumer.context().clone();
         let (feed, mut had_room_at) = (&group.feed, Instant::now());
-        while group.store_progress(&self.consumer) && owner.strong_count() > 0 {
+        while group.store_progress(&self.consumer) && owner.is_alive() {
             let is_stopping = feed.stopping().now_or_never().is_some();
             if feed.has_room() {
                 had_room_at = Instant::now();
@@ -96,11 +93,8 @@ impl Polling {
             while let Some(left) = end.checked_duration_since(Instant::now()) {
                 // A paused member goes on polling, or its group would take it for dead.
                 if group.is_paused() || feed.has_room() {
-                    self.poll(left)?;
-                } else if Handle::current()
-                    .block_on(async { timeout(left, feed.room()).await })
-                    .is_ok()
-                {
+                    self.poll_batch(left)?;
+                } else if thread::wait(left, feed.room()).is_some() {
                     had_room_at = Instant::now();
                 }
             }
@@ -114,14 +108,30 @@ impl Polling {
         Ok(())
     }
 
-    fn poll(&mut self, time: Duration) -> Result<(), Down> {
+    /// Waits up to `time` for a record, and takes those that are behind it too.
+    fn poll_batch(&mut self, time: Duration) -> Result<(), Down> {
+        let mut count = 0;
+        while self.poll(if count == 0 { time } else { Duration::ZERO })? {
+            count += 1;
+            if count == BATCH_MAX || !self.consumer.context().feed.has_room() {
+                break;
+            }
+        }
+        if count > 0 {
+            self.consumer.context().feed.wake();
+        }
+        Ok(())
+    }
+
+    /// Whether it has brought a record.
+    fn poll(&mut self, time: Duration) -> Result<bool, Down> {
         use RDKafkaErrorCode::*;
         let group = self.consumer.context();
         let error = match self.consumer.poll(time) {
-            None => return Ok(()),
+            None => return Ok(false),
             Some(Ok(record)) => {
                 group.receive(&record);
-                return Ok(());
+                return Ok(true);
             }
             Some(Err(error)) => error,
         };
@@ -154,12 +164,12 @@ impl Polling {
             _ if std::mem::replace(&mut self.last_error, code) == code => {}
             _ => tracing::warn!("{}: {said}", group.options.name),
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Reports the link as up, or says why it is not.
     fn probe(&mut self) -> Result<(), Down> {
-        let group = self.consumer.context();
+        let group = self.consumer.context().clone();
         let mut cause = None;
         for topic in &group.options.topics {
             match client::look_up(self.consumer.client(), topic) {
@@ -169,11 +179,7 @@ impl Polling {
                 }
                 None => {
                     // The library's complaint is among the events that wait.
-                    let _ = self
-                        .consumer
-                        .poll(TICK)
-                        .and_then(Result::ok)
-                        .map(|record| group.receive(&record));
+                    self.poll_batch(TICK)?;
                     cause = Some(group.witness.unreachable(&group.options.cluster)?);
                     break;
                 }

@@ -1,6 +1,6 @@
 //! Which offsets are safe to commit. It counts the records received, since compaction and transactions leave holes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 /// A topic, by its position among the receiver's, and one of its partitions.
 pub type Partition = (usize, i32);
@@ -9,7 +9,7 @@ pub type Partition = (usize, i32);
 pub struct Offsets {
     /// By tag, which is the order of arrival. No tag is used twice, so a late one moves nothing.
     unsettled: BTreeMap<u64, (Partition, i64)>,
-    positions: HashMap<Partition, Position>,
+    positions: BTreeMap<Partition, Position>,
     last_tag: u64,
 }
 
@@ -50,7 +50,7 @@ impl Offsets {
 
     /// Where each partition would resume, if that has changed since the last call.
     pub fn take_progress(&mut self) -> Vec<(Partition, i64)> {
-        let mut oldest = HashMap::new();
+        let mut oldest = BTreeMap::new();
         for (partition, offset) in self.unsettled.values() {
             oldest.entry(*partition).or_insert(*offset);
         }
@@ -93,8 +93,6 @@ mod tests {
         offsets.receive(A, 0);
         offsets.settle(late);
         offsets.settle(staying);
-        let mut progress = offsets.take_progress();
-        progress.sort_unstable();
-        assert_eq!(progress, [(A, 0), (B, 8)]);
+        assert_eq!(offsets.take_progress(), [(A, 0), (B, 8)]);
     }
 }

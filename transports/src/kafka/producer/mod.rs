@@ -4,35 +4,36 @@
 //! unless the whole producer is.
 
 mod reports;
+mod topics;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use rdkafka::client::Client;
-use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::producer::{BaseRecord, Producer, PurgeConfig, ThreadedProducer};
+use futures_util::FutureExt;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 use shardbridge_core::message::{Reason, ReasonCode};
 use shardbridge_core::ports::{Connector, Link, LinkSetup, Outcome, Room};
-use shardbridge_core::routing::Address;
-use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use slab::Slab;
 
 use super::client::{self, PROBE_INTERVAL};
 use super::mapping;
 use super::options::{PRODUCER, SenderOptions};
+use super::thread::{self, Owner};
 use crate::edge::{self, Down, Parcel, Sends, Target, lock};
-use reports::{Reports, Sent, judge};
+use reports::{Reports, judge, judge_error};
+use topics::{Partitions, Topics};
 
 const WINDOW: Room = Room {
     messages: 16_384,
     bytes: 16 << 20,
 };
-const TOPICS_MAX: usize = 10_000;
-const TOPIC_KNOWN_FOR: Duration = Duration::from_secs(60);
-const ABSENCE_KNOWN_FOR: Duration = Duration::from_millis(500);
-const PURGE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A poll lasts for its whole time, so this is how long a report or a new message may wait.
+const SLICE: Duration = Duration::from_millis(1);
+/// The same once the cluster has been silent for [`IDLE_WAIT`].
+const SLOW_SLICE: Duration = Duration::from_millis(20);
+const IDLE_WAIT: Duration = Duration::from_millis(250);
 
 /// A sender.
 #[derive(Clone)]
@@ -48,202 +49,213 @@ impl Target for Publisher {
     const JUDGES_TIMEOUTS: bool = true;
 
     async fn run(&self, sends: &Sends) -> Result<(), Down> {
-        let config = self.0.cluster.client_config(PRODUCER);
-        let producer = config.create_with_context(Reports::new(sends.clone()));
-        let producing = Producing {
-            options: &self.0,
-            producer: Some(Arc::new(producer.map_err(client::not_created)?)),
-            topics: HashMap::new(),
-            waiting: VecDeque::new(),
-            suspects: VecDeque::new(),
-            is_testing: false,
-        };
-        producing.run(sends).await
+        let (options, sends) = (self.0.clone(), sends.clone());
+        thread::run(move |owner| {
+            let producer = options
+                .cluster
+                .client_config(PRODUCER)
+                .create_with_context(Reports::default());
+            let mut producing = Producing {
+                options: &options,
+                sends: &sends,
+                producer: producer.map_err(client::not_created)?,
+                topics: Topics::default(),
+                waiting: VecDeque::new(),
+                suspects: VecDeque::new(),
+                open: Slab::new(),
+                is_testing: false,
+                probe_at: Some(Instant::now()),
+            };
+            let result = producing.run(owner);
+            // What it still has must not be written behind the next producer's back.
+            producing
+                .producer
+                .purge(PurgeConfig::default().queue().inflight());
+            result
+        })
+        .await
     }
 }
-
-type Partitions = Result<u32, RDKafkaErrorCode>;
 
 struct Producing<'a> {
     options: &'a SenderOptions,
-    /// Taken only as it is dropped.
-    producer: Option<Arc<ThreadedProducer<Reports>>>,
-    /// Each until its entry is due. The library would report an unknown topic only after 30 s.
-    topics: HashMap<Address, (Instant, Partitions)>,
+    sends: &'a Sends,
+    producer: BaseProducer<Reports>,
+    topics: Topics,
     waiting: VecDeque<Parcel>,
-    /// These go first, and one at a time.
+    /// The records of batches that were refused for what one of them holds. They go first, and one at a time.
     suspects: VecDeque<Parcel>,
+    /// What the library has.
+    open: Slab<Parcel>,
+    /// Whether that is one suspect, so that a refusal is its own.
     is_testing: bool,
+    /// When to ask the cluster how it is. None while all is well.
+    probe_at: Option<Instant>,
 }
 
 impl Producing<'_> {
-    async fn run(mut self, sends: &Sends) -> Result<(), Down> {
-        let (producer, mut taken) = (self.producer().clone(), Vec::new());
-        let (reports, mut is_in_doubt) = (producer.context(), true);
-        loop {
-            if let Some((_, reason)) = producer.client().fatal_error() {
-                return Err(format!("the producer cannot go on: {reason}").into());
+    fn run(&mut self, owner: &Owner) -> Result<(), Down> {
+        let (sends, mut taken, mut active_at) = (self.sends, Vec::new(), Instant::now());
+        let mut timed_out = pin!(sends.timed_out());
+        while owner.is_alive() {
+            self.check_health()?;
+            let has_work = !self.waiting.is_empty() || !self.suspects.is_empty();
+            let is_open = match self.open.is_empty() && (!has_work || self.probe_at.is_some()) {
+                true => thread::wait(IDLE_WAIT, sends.take(&mut taken)),
+                false => sends.take(&mut taken).now_or_never(),
+            };
+            if is_open == Some(false) {
+                break;
             }
-            if reports.witness.take_news() || is_in_doubt {
-                is_in_doubt = !self.ask(client::is_reachable).await?;
-                if is_in_doubt {
-                    sends.blocked(&reports.witness.unreachable(&self.options.cluster)?);
-                } else {
-                    reports.witness.reached();
-                    sends.up();
-                }
+            if !taken.is_empty() {
+                active_at = Instant::now();
             }
-            is_in_doubt = is_in_doubt || !self.send_waiting().await?;
-            tokio::select! {
-                biased;
-                is_open = sends.take(&mut taken) => match is_open {
-                    true => self.waiting.extend(taken.drain(..)),
-                    false => return Ok(()),
-                },
-                () = reports.news.notified() => {}
-                () = sends.timed_out() => {
-                    is_in_doubt = true;
-                    tracing::warn!(
-                        "{}: a record has outlasted `send_timeout`, and is still being retried; check that its \
-                         partition has a leader and enough in-sync replicas",
-                        self.options.name
-                    );
-                }
-                () = async { sleep(PROBE_INTERVAL).await }, if is_in_doubt => {}
+            self.waiting.extend(taken.drain(..));
+            self.send_waiting()?;
+            let is_stuck = !self.open.is_empty() && active_at.elapsed() > IDLE_WAIT;
+            self.producer
+                .poll(if is_stuck { SLOW_SLICE } else { SLICE });
+            if self.settle()? {
+                active_at = Instant::now();
+            }
+            if timed_out.as_mut().now_or_never().is_some() {
+                timed_out.set(sends.timed_out());
+                self.probe_at.get_or_insert_with(Instant::now);
+                tracing::warn!(
+                    "{}: a record has outlasted `send_timeout`, and is still being retried; check that its \
+                     partition has a leader and enough in-sync replicas",
+                    self.options.name
+                );
             }
         }
+        Ok(())
     }
 
-    /// False if no broker has answered about a topic.
-    async fn send_waiting(&mut self) -> Result<bool, Down> {
-        let (reports, now) = (self.producer().context().clone(), Instant::now());
-        let is_idle = reports.in_flight.load(Ordering::SeqCst) == 0;
-        self.suspects.extend(lock(&reports.suspects).drain(..));
-        self.is_testing &= !is_idle;
-        while !self.is_testing && (is_idle || self.suspects.is_empty()) {
-            let is_alone = !self.suspects.is_empty();
-            let Some(next) = self.suspects.front().or(self.waiting.front()) else {
+    fn check_health(&mut self) -> Result<(), Down> {
+        let (client, witness) = (self.producer.client(), &self.producer.context().witness);
+        if witness.take_news() {
+            self.probe_at.get_or_insert_with(Instant::now);
+        }
+        if self
+            .probe_at
+            .take_if(|due| *due <= Instant::now())
+            .is_none()
+        {
+            return Ok(());
+        }
+        if client.fatal_error().is_some() {
+            return Err(self.failure());
+        }
+        if client::is_reachable(client) {
+            witness.reached();
+            self.sends.up();
+        } else {
+            // The library's complaint is among the events that wait.
+            self.producer.poll(SLOW_SLICE);
+            self.sends
+                .blocked(&witness.unreachable(&self.options.cluster)?);
+            self.probe_at = Some(Instant::now() + PROBE_INTERVAL);
+        }
+        Ok(())
+    }
+
+    fn send_waiting(&mut self) -> Result<(), Down> {
+        let now = Instant::now();
+        self.is_testing &= !self.open.is_empty();
+        while self.probe_at.is_none()
+            && !self.is_testing
+            && (self.open.is_empty() || self.suspects.is_empty())
+        {
+            let is_suspect = !self.suspects.is_empty();
+            let queue = if is_suspect {
+                &mut self.suspects
+            } else {
+                &mut self.waiting
+            };
+            let Some(parcel) = queue.pop_front() else {
                 break;
             };
-            let partitions = match self.topics.get(&next.address) {
-                Some((due, known)) if now <= *due => *known,
-                _ => match self.look_up(next.address.clone()).await? {
-                    Some(found) => found,
-                    None => return Ok(false),
-                },
+            let Some(partitions) = self
+                .topics
+                .get(self.producer.client(), &parcel.address, now)
+            else {
+                queue.push_front(parcel);
+                self.probe_at = Some(now);
+                break;
             };
-            if let Some(parcel) = self
-                .suspects
-                .pop_front()
-                .or_else(|| self.waiting.pop_front())
-            {
-                let ticket = parcel.ticket;
-                match self.produce(Sent { parcel, is_alone }, partitions) {
-                    Ok(()) => self.is_testing = is_alone,
-                    Err(Some(outcome)) => reports.sends.report(ticket, outcome),
-                    Err(None) => return Err("the producer has failed".into()),
+            match self.produce(&parcel, partitions) {
+                Ok(()) => {
+                    self.open.insert(parcel);
+                    self.is_testing = is_suspect;
                 }
+                Err(Some(outcome)) => self.sends.report(parcel.ticket, outcome),
+                Err(None) => return Err(self.failure()),
             }
         }
-        Ok(true)
+        Ok(())
     }
 
-    fn produce(&self, sent: Sent, partitions: Partitions) -> Result<(), Option<Outcome>> {
-        let (
-            producer,
-            Parcel {
-                envelope,
-                address,
-                key: order,
-                ..
-            },
-        ) = (self.producer(), &sent.parcel);
-        // The record borrows from these, and the library keeps the parcel.
-        let (envelope, topic, order) = (envelope.clone(), address.clone(), *order);
-        let count = partitions.map_err(|code| judge(&topic, code))?;
-        let parts = mapping::encode(&envelope);
-        let rendered = (self.options.key.as_ref())
-            .map(|key| key.render(&envelope, &self.options.limits))
-            .transpose()
-            .map_err(|cause| {
-                Outcome::Rejected(Reason::new(
-                    ReasonCode::TemplateError,
-                    format!("the sender's `key`: {cause}"),
-                ))
-            })?;
+    fn produce(&self, parcel: &Parcel, partitions: Partitions) -> Result<(), Option<Outcome>> {
+        let Parcel {
+            envelope, address, ..
+        } = parcel;
+        let count = partitions.map_err(|code| judge(address, code))?;
+        let parts = mapping::encode(envelope);
+        let unfit = |cause| {
+            Outcome::Rejected(Reason::new(
+                ReasonCode::TemplateError,
+                format!("the sender's `key`: {cause}"),
+            ))
+        };
+        let rendered =
+            (self.options.key.as_ref()).map(|key| key.render(envelope, &self.options.limits));
+        let rendered = rendered.transpose().map_err(unfit)?;
         let key = rendered.as_deref().or(parts.key.as_deref());
         // Without a key the library would scatter the records, and their order with them.
-        let lane = order
-            .map(|hash| parts.source_partition.unwrap_or(hash))
-            .filter(|_| key.is_none());
+        let lane = (parcel.key.filter(|_| key.is_none()))
+            .map(|hash| parts.source_partition.unwrap_or(hash));
+        if parts.adapted > 0 {
+            self.sends.count_adapted(parts.adapted);
+        }
         let record = BaseRecord {
-            topic: &String::from_utf8_lossy(&topic),
+            topic: str::from_utf8(address).unwrap_or_default(),
             partition: lane.map(|lane| (lane % u64::from(count)) as i32),
             payload: parts.value,
             key,
             timestamp: parts.timestamp,
             headers: parts.headers,
-            delivery_opaque: Box::new(sent),
+            delivery_opaque: self.open.vacant_key(),
         };
-        let reports = producer.context();
-        if parts.adapted > 0 {
-            reports.sends.count_adapted(parts.adapted);
-        }
-        reports.in_flight.fetch_add(1, Ordering::SeqCst);
-        producer.send(record).map_err(|(error, _)| {
-            reports.in_flight.fetch_sub(1, Ordering::SeqCst);
-            judge(
-                &topic,
-                error
-                    .rdkafka_error_code()
-                    .unwrap_or(RDKafkaErrorCode::Unknown),
-            )
-        })
+        (self.producer.send(record)).map_err(|(error, _)| judge_error(address, &error))
     }
 
-    async fn look_up(&mut self, topic: Address) -> Result<Option<Partitions>, Down> {
-        let name = String::from_utf8_lossy(&topic).into_owned();
-        let found = self
-            .ask(move |client| client::look_up(client, &name))
-            .await?;
-        if self.topics.len() >= TOPICS_MAX {
-            self.topics.clear();
-        }
-        self.topics.extend(found.map(|found| {
-            let time = if found.is_ok() {
-                TOPIC_KNOWN_FOR
-            } else {
-                ABSENCE_KNOWN_FOR
-            };
-            (topic, (Instant::now() + time, found))
-        }));
-        Ok(found)
-    }
-
-    /// Makes a call that blocks.
-    async fn ask<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&Client<Reports>) -> T + Send + 'static,
-    ) -> Result<T, Down> {
-        let producer = self.producer().clone();
-        (spawn_blocking(move || call(producer.client())).await)
-            .map_err(|_| "its protocol library panicked".into())
-    }
-
-    fn producer(&self) -> &Arc<ThreadedProducer<Reports>> {
-        self.producer.as_ref().expect("it is not being dropped")
-    }
-}
-
-impl Drop for Producing<'_> {
-    /// What it still has must not be written behind the next producer's back.
-    fn drop(&mut self) {
-        let producer = self.producer.take();
-        spawn_blocking(move || {
-            if let Some(producer) = producer {
-                producer.purge(PurgeConfig::default().queue().inflight());
-                let _ = producer.flush(PURGE_TIMEOUT);
+    /// Passes on the reports that have come. False if there were none.
+    fn settle(&mut self) -> Result<bool, Down> {
+        let arrived = std::mem::take(&mut *lock(&self.producer.context().arrived));
+        let (mut outcomes, mut has_failed) = (Vec::with_capacity(arrived.len()), false);
+        for (number, error) in &arrived {
+            let parcel = self.open.remove(*number);
+            match (error.as_ref()).map_or(Some(Outcome::Accepted), |error| {
+                judge_error(&parcel.address, error)
+            }) {
+                Some(Outcome::Rejected(_)) if !self.is_testing => self.suspects.push_back(parcel),
+                Some(outcome) => outcomes.push((parcel.ticket, outcome)),
+                None => has_failed = true,
             }
-        });
+        }
+        self.sends.report_all(outcomes);
+        match has_failed {
+            true => Err(self.failure()),
+            false => Ok(!arrived.is_empty()),
+        }
+    }
+
+    fn failure(&self) -> Down {
+        let reason = self
+            .producer
+            .client()
+            .fatal_error()
+            .map(|(_, reason)| reason);
+        format!("the producer cannot go on: {}", reason.unwrap_or_default()).into()
     }
 }

@@ -1,7 +1,6 @@
-//! Delivery reports, which arrive on the library's thread. Only they say that the cluster has a record.
+//! Delivery reports. Only they say that the cluster has a record.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -9,38 +8,26 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use shardbridge_core::message::{Reason, ReasonCode};
 use shardbridge_core::ports::Outcome;
-use tokio::sync::Notify;
 
-use crate::edge::{Parcel, Sends, lock};
+use crate::edge::lock;
 use crate::kafka::client::{self, Witness};
 
-/// A record that the library has.
-pub struct Sent {
-    pub parcel: Parcel,
-    /// Whether it shares its batch with no other, so that a refusal is its own.
-    pub is_alone: bool,
-}
-
+/// What the library says while it is polled.
+#[derive(Default)]
 pub struct Reports {
-    pub sends: Sends,
     pub witness: Witness,
-    pub in_flight: AtomicUsize,
-    /// The records of batches that were refused for what one of them holds.
-    pub suspects: Mutex<Vec<Parcel>>,
-    /// Tells of an error, a suspect, or the last report.
-    pub news: Notify,
+    /// Each record's number, and its error.
+    pub arrived: Mutex<Vec<(usize, Option<KafkaError>)>>,
 }
 
-impl Reports {
-    pub fn new(sends: Sends) -> Self {
-        Self {
-            sends,
-            witness: Witness::default(),
-            in_flight: AtomicUsize::new(0),
-            suspects: Mutex::default(),
-            news: Notify::new(),
-        }
-    }
+/// As [`judge`], of the library's error.
+pub fn judge_error(topic: &[u8], error: &KafkaError) -> Option<Outcome> {
+    judge(
+        topic,
+        error
+            .rdkafka_error_code()
+            .unwrap_or(RDKafkaErrorCode::Unknown),
+    )
 }
 
 /// Whose fault an error is. `None` if the producer is ending, which has its records sent again.
@@ -84,31 +71,16 @@ impl ClientContext for Reports {
 
     fn error(&self, error: KafkaError, reason: &str) {
         self.witness.hear_error(&error, reason);
-        self.news.notify_one();
     }
 }
 
 impl ProducerContext for Reports {
-    type DeliveryOpaque = Box<Sent>;
+    type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<Sent>) {
-        let outcome = match result {
-            Ok(_) => Some(Outcome::Accepted),
-            Err((error, _)) => judge(
-                &sent.parcel.address,
-                error
-                    .rdkafka_error_code()
-                    .unwrap_or(RDKafkaErrorCode::Unknown),
-            ),
-        };
-        let is_plain = outcome == Some(Outcome::Accepted);
-        match outcome {
-            Some(Outcome::Rejected(_)) if !sent.is_alone => lock(&self.suspects).push(sent.parcel),
-            Some(outcome) => self.sends.report(sent.parcel.ticket, outcome),
-            None => {}
-        }
-        if self.in_flight.fetch_sub(1, Ordering::SeqCst) == 1 || !is_plain {
-            self.news.notify_one();
-        }
+    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
+        lock(&self.arrived).push((
+            number,
+            result.as_ref().err().map(|(error, _)| error.clone()),
+        ));
     }
 }
