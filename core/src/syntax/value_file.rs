@@ -17,7 +17,7 @@ pub struct ValueFile {
 }
 
 impl ValueFile {
-    /// The file, and its text without a byte order mark and the line breaks at its end.
+    /// The file, and its text without a byte order mark and the white space at its end.
     pub(crate) fn read(path: PathBuf) -> (Self, io::Result<String>) {
         let text = text_of(&path);
         let digest = text.as_ref().ok().map(|text| xxh3_128(text.as_bytes()));
@@ -55,6 +55,6 @@ fn text_of(path: &Path) -> io::Result<String> {
     let text = std::fs::read_to_string(path)?;
     Ok(text
         .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n'])
+        .trim_end()
         .into())
 }
