@@ -53,8 +53,5 @@ fn text_of(path: &Path) -> io::Result<String> {
         ));
     }
     let text = std::fs::read_to_string(path)?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .trim_end()
-        .into())
+    Ok(text.trim_start_matches('\u{feff}').trim_end().into())
 }

@@ -28,7 +28,11 @@ impl Secret {
         let root = self.0.path();
         let version = format!("..{}", fs::read_dir(root).unwrap().count());
         fs::create_dir(root.join(&version)).unwrap();
-        fs::write(root.join(&version).join("value"), format!("\u{feff}{value} \r\n\n")).unwrap();
+        fs::write(
+            root.join(&version).join("value"),
+            format!("\u{feff}{value} \r\n\n"),
+        )
+        .unwrap();
         symlink(version, root.join("..data_tmp")).unwrap();
         fs::rename(root.join("..data_tmp"), root.join("..data")).unwrap();
     }
