@@ -1,10 +1,10 @@
 //! The commands of the admin shell, and their parser.
 
+use super::vocabulary::{Opening, verbs, written_out_noun};
 use super::{Bridge, Destination, Kind, Word, words};
 use crate::message::excerpt;
 use crate::syntax::closest;
 
-const VERBS: [&str; 7] = ["create", "delete", "show", "commit", "help", "exit", "quit"];
 const CREATE: &str =
     "create bridge source=TYPE:NAME target=TYPE:NAME [selector=\"...\"] [consume=true]";
 const DELETE: &str = "delete bridge source=TYPE:NAME target=TYPE:NAME";
@@ -25,6 +25,10 @@ pub enum Command {
     ShowDestination(Destination),
     /// `commit`, which EMS's scripts end with.
     Commit,
+    /// `echo`: whether a change that succeeds is reported.
+    Echo(bool),
+    /// A command of EMS that has no meaning here, and the notice that says so.
+    Skip(String),
     /// `help`.
     Help,
     /// `exit` or `quit`.
@@ -49,51 +53,66 @@ impl From<String> for CommandError {
 }
 
 impl Command {
-    /// Reads one command, which may span lines. Keywords are in any letter case.
+    /// Reads one command, which may span lines. Keywords are in any letter case, and may be abbreviated.
     pub fn parse(text: &str) -> Result<Self, CommandError> {
+        let opening = Opening::of(text);
+        // Before its words are read, as a password may hold any quote.
+        if let Some(reason) = opening.reason_to_skip().filter(|_| !names_an_end(text)) {
+            let name = opening.name();
+            return Ok(Self::Skip(format!("`{name}` is skipped: {reason}")));
+        }
         let mut all = Vec::new();
         for line in text.lines() {
             all.extend(words(line)?.0);
         }
-        let keyword = |position: usize| match all.get(position) {
-            Some(Word { key, value: None }) => key.to_ascii_lowercase(),
-            _ => String::new(),
-        };
         let rest = all.get(2..).unwrap_or_default();
-        Ok(match (&*keyword(0), &*keyword(1)) {
+        Ok(match (opening.verb, opening.noun) {
             ("create", "bridge") => Self::Create(bridge(rest, CREATE)?),
             ("delete", "bridge") => Self::Delete(bridge(rest, DELETE)?),
             ("show", "bridges") => Self::ShowBridges(patterns(rest)?),
+            ("show", "bridge") if rest.is_empty() => Self::ShowBridges(patterns(rest)?),
             ("show", "bridge") => Self::ShowBridge(destination(rest, "show bridge")?),
             ("show", "topic" | "queue") => Self::ShowDestination(destination(&all[1..], "show")?),
-            ("help" | "?", _) => Self::Help,
+            ("echo", _) => Self::Echo(!all.iter().any(|word| word.key.eq_ignore_ascii_case("off"))),
+            ("help", _) => Self::Help,
             ("commit", _) if all.len() == 1 => Self::Commit,
-            ("exit" | "quit", _) if all.len() == 1 => Self::Exit,
-            (verb, noun) => return Err(unknown(verb, noun, all.first()).into()),
+            ("exit" | "quit" | "bye" | "end", _) if all.len() == 1 => Self::Exit,
+            (verb, _) => return Err(unknown(verb, all.first()).into()),
         })
     }
 }
 
-fn unknown(verb: &str, noun: &str, first: Option<&Word>) -> String {
-    let shown = excerpt(first.map_or("", |word| &word.key).as_bytes());
-    match (verb, noun) {
-        ("create" | "delete", "topic" | "queue") => {
-            format!(
-                "{noun}s belong to the broker, and only bridges are managed here; remove this command"
-            )
-        }
-        ("create", _) => format!("write `{CREATE}`"),
-        ("delete", _) => format!("write `{DELETE}`"),
-        ("show", _) => "`show` takes `bridges`, `bridge`, `topic` or `queue`".into(),
-        ("commit" | "exit" | "quit", _) => format!("`{verb}` takes nothing after it"),
+/// Such a command is meant for a bridge, whatever it starts with.
+fn names_an_end(text: &str) -> bool {
+    let packed = String::from_iter(text.split_whitespace()).to_ascii_lowercase();
+    let packed = packed.replace('"', "");
+    [
+        "source=topic:",
+        "source=queue:",
+        "target=topic:",
+        "target=queue:",
+    ]
+    .iter()
+    .any(|end| packed.contains(end))
+}
+
+fn unknown(verb: &str, first: Option<&Word>) -> String {
+    let written = first.map_or("", |word| &word.key);
+    let shown = excerpt(written.as_bytes());
+    match verb {
+        "create" => format!("write `{CREATE}`"),
+        "delete" => format!("write `{DELETE}`"),
+        "show" => "`show` takes `bridges`, `bridge`, `topic` or `queue`".into(),
+        "commit" | "exit" | "quit" | "bye" | "end" => format!("`{verb}` takes nothing after it"),
         _ if first.is_some_and(|word| word.value.is_some()) => format!(
             "{shown} continues no command, and a bridge just created is without it; \
              give the whole command again"
         ),
-        _ => match closest(verb, VERBS) {
+        "" => match closest(written, verbs()) {
             Some(verb) => format!("{shown} is no command; did you mean `{verb}`?"),
             None => format!("{shown} is no command; `help` lists them"),
         },
+        _ => format!("`{verb}` is no command for a bridge; use `create bridge` or `delete bridge`"),
     }
 }
 
@@ -149,7 +168,7 @@ fn destination(arguments: &[Word], command: &str) -> Result<Destination, String>
     match arguments {
         [kind, name]
             if arguments.iter().all(|word| word.value.is_none())
-                && let Some(kind) = Kind::from_name(&kind.key) =>
+                && let Some(kind) = Kind::from_name(written_out_noun(&kind.key)) =>
         {
             Destination::new(kind, &name.key)
         }

@@ -9,6 +9,7 @@ mod model;
 mod script;
 #[cfg(test)]
 mod tests;
+mod vocabulary;
 
 pub use attributes::{Word, words};
 pub use command::{Command, CommandError};

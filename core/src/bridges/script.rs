@@ -44,6 +44,8 @@ enum State {
     /// Bounded, as each further line must bring one of four keys that it lacks.
     Open(String, Awaited),
     Asking(Bridge),
+    /// EMS may have asked about the last command, so an answer can follow.
+    Skipped,
 }
 
 /// Reads commands, without I/O. [`push`](Self::push) each line, and then [`end`](Self::end).
@@ -55,9 +57,18 @@ pub struct Script {
     line: u64,
     /// The line on which the current command starts.
     start: u64,
+    is_unattended: bool,
 }
 
 impl Script {
+    /// For a file or a pipe, where a deletion that is followed by a command or by nothing needs no yes.
+    pub fn unattended() -> Self {
+        Self {
+            is_unattended: true,
+            ..Self::default()
+        }
+    }
+
     /// Takes a line, with or without its ending.
     pub fn push(&mut self, line: &[u8]) -> Vec<Step> {
         self.line += 1;
@@ -72,6 +83,7 @@ impl Script {
         };
         match mem::take(&mut self.state) {
             State::Asking(bridge) => self.answer(bridge, text),
+            State::Skipped if answer_in(text).is_some() => Vec::new(),
             State::Open(open, _) if is_continuation(text) => self.read(format!("{open}\n{text}")),
             state => {
                 self.state = state;
@@ -85,7 +97,8 @@ impl Script {
     /// Closes the open command, as no more of it will come. Other commands may follow.
     pub fn end(&mut self) -> Vec<Step> {
         vec![match mem::take(&mut self.state) {
-            State::Idle => return Vec::new(),
+            State::Idle | State::Skipped => return Vec::new(),
+            State::Asking(bridge) if self.is_unattended => return self.confirmed(bridge),
             State::Open(text, _) => self.conclude(Command::parse(&text)),
             State::Asking(_) => self.unconfirmed("no answer came"),
         }]
@@ -99,7 +112,7 @@ impl Script {
     /// What the next line is expected to be.
     pub fn awaited(&self) -> Awaited {
         match self.state {
-            State::Idle => Awaited::Command,
+            State::Idle | State::Skipped => Awaited::Command,
             State::Open(_, awaited) => awaited,
             State::Asking(_) => Awaited::Answer,
         }
@@ -120,6 +133,10 @@ impl Script {
                 self.state = State::Asking(bridge);
                 return vec![Step::Ask];
             }
+            Ok(skip @ Command::Skip(_)) => {
+                self.state = State::Skipped;
+                return vec![Step::Run(self.start, skip)];
+            }
             parsed => return vec![self.conclude(parsed)],
         };
         self.state = State::Open(text, awaited);
@@ -134,28 +151,38 @@ impl Script {
     }
 
     fn answer(&mut self, bridge: Bridge, text: &str) -> Vec<Step> {
-        let answer = text.split('#').next().unwrap_or_default().trim_end();
-        match &*answer.to_ascii_lowercase() {
-            "y" | "yes" => vec![
-                Step::Answered(true),
-                Step::Run(self.start, Command::Delete(bridge)),
-            ],
-            "n" | "no" => vec![Step::Answered(false)],
-            _ => {
-                let cause = format!("{} is no answer", excerpt(text.as_bytes()));
-                let mut steps = vec![self.unconfirmed(&cause)];
-                if !matches!(Command::parse(text), Err(CommandError::Invalid(_))) {
-                    steps.extend(self.begin(text));
-                }
-                steps
-            }
+        let is_command = !matches!(Command::parse(text), Err(CommandError::Invalid(_)));
+        let mut steps = match answer_in(text) {
+            Some(true) => return self.confirmed(bridge),
+            Some(false) => return vec![Step::Answered(false)],
+            None if is_command && self.is_unattended => self.confirmed(bridge),
+            // It may be a mistyped no.
+            None => vec![self.unconfirmed(&format!("{} is no answer", excerpt(text.as_bytes())))],
+        };
+        if is_command {
+            steps.extend(self.begin(text));
         }
+        steps
+    }
+
+    fn confirmed(&self, bridge: Bridge) -> Vec<Step> {
+        let delete = Step::Run(self.start, Command::Delete(bridge));
+        vec![Step::Answered(true), delete]
     }
 
     fn unconfirmed(&self, cause: &str) -> Step {
         let message =
             format!("{cause}, so the bridge stays; put `y` on the line after `delete bridge`");
         Step::Fail(self.start, message)
+    }
+}
+
+fn answer_in(line: &str) -> Option<bool> {
+    let answer = line.split('#').next().unwrap_or_default().trim_end();
+    match &*answer.to_ascii_lowercase() {
+        "y" | "yes" => Some(true),
+        "n" | "no" => Some(false),
+        _ => None,
     }
 }
 

@@ -78,10 +78,7 @@ fn check_session(reference: &Setting<'_>, sender: Option<usize>, declared: &Decl
     let session = declared.sessions.resolve(reference).found();
     let home = sender.and_then(|sender| declared.senders.entries[sender].value);
     if session.is_some() && home.is_some_and(|home| home.session != session) {
-        reference.error(format!(
-            "its sender does not use the session {}; remove `session_id`, as the sender decides it",
-            reference.shown()
-        ));
+        reference.notice("`session_id` is ignored: the sender decides the session");
     }
 }
 

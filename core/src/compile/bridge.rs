@@ -72,14 +72,19 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("per_record_drain_timeout", Shape::Ignored, ONE_DRAIN),
     Key::new("max_drain_timeout", Shape::Ignored, ONE_DRAIN),
     Key::new(
-        "deployment_mode",
+        "credentials_dir",
         Shape::Text,
-        "GoBridge's mode; only `standalone` is accepted.",
+        "Where each `credentials_uri` starts; `credentials` beside the config by default.",
+    ),
+    Key::new(
+        "deployment_mode",
+        Shape::Choice(&["standalone", "clustered"]),
+        "With `clustered`, a route that several replicas cannot share is an error; `standalone` by default.",
     ),
     Key::new(
         "cluster",
-        Shape::Refused,
-        "replicas do not forward to each other; remove it",
+        Shape::Ignored,
+        "each replica reloads by itself, and routes the HTTP requests that it gets",
     ),
 ];
 
@@ -153,9 +158,15 @@ pub(super) fn read(root: &Section<'_>) -> Settings {
         "shutdown_timeout",
         |timeout| duration_within(timeout, Duration::ZERO..=*WAITS.end()),
     );
-    update(&mut settings.log_level, &bridge, "log_level", |level| {
-        level.choice(&LOG_LEVELS.map(|level| (level, level)))
-    });
+    update(
+        &mut settings.log_level,
+        &bridge,
+        "log_level",
+        |level| match level.text()? {
+            "warning" => Some("warn"),
+            _ => level.choice(&LOG_LEVELS.map(|level| (level, level))),
+        },
+    );
     update(&mut settings.log_format, &bridge, "log_format", |format| {
         format.choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)])
     });
@@ -165,18 +176,17 @@ pub(super) fn read(root: &Section<'_>) -> Settings {
         "record_latency",
         |flag| flag.flag(),
     );
-    if let Some(mode) = bridge.get("deployment_mode") {
-        match mode.choice(&[("standalone", true), ("clustered", false)]) {
-            Some(true) => {
-                mode.notice("`deployment_mode` is ignored: a router stands alone by default")
-            }
-            Some(false) => mode.error(
-                "`deployment_mode: clustered` is not supported; remove it, and run one replica",
-            ),
-            None => {}
-        }
-    }
     settings
+}
+
+/// The `deployment_mode`, if it is `clustered`.
+pub(super) fn read_clustered<'a>(root: &Section<'a>) -> Option<Setting<'a>> {
+    let mode = root
+        .section("bridge")
+        .named("bridge")
+        .get("deployment_mode")?;
+    mode.choice(&[("standalone", false), ("clustered", true)])?
+        .then_some(mode)
 }
 
 /// It is compiled into the routes, so unlike the settings it can change with a reload.

@@ -174,9 +174,25 @@ fn read_session(entry: &Section<'_>, transports: &[Arc<dyn Transport>]) -> Sessi
     }
 }
 
-fn read_transport(setting: &Setting<'_>, transports: &[Arc<dyn Transport>]) -> Option<usize> {
-    let names = transports.iter().map(|transport| transport.name());
-    setting.choice(&names.zip(0..).collect::<Vec<_>>())
+pub(super) fn read_transport(
+    setting: &Setting<'_>,
+    transports: &[Arc<dyn Transport>],
+) -> Option<usize> {
+    let mut names = transports.iter().map(|transport| transport.name());
+    let ours = match setting.text()? {
+        // GoBridge's long names.
+        "mqtt.paho" => "mqtt",
+        "amqp.amqp091" => "amqp091",
+        "amqp.amqp10" => "amqp10",
+        _ => return setting.choice(&names.zip(0..).collect::<Vec<_>>()),
+    };
+    let position = names.position(|name| name == ours);
+    if position.is_none() {
+        setting.error(format!(
+            "this build leaves `{ours}` out; build it with the cargo feature of that name"
+        ));
+    }
+    position
 }
 
 fn read_home(

@@ -6,14 +6,26 @@ use std::sync::Arc;
 use crate::plan::PlannedLink;
 use crate::ports::settings::LeaseStore;
 use crate::routing::Route;
-use crate::syntax::Section;
+use crate::syntax::{Section, Setting};
 
+/// `clustered` is the setting that says that there are several replicas, if one does.
 pub(super) fn check<'a>(
     routes: impl Iterator<Item = (&'a Section<'a>, &'a Arc<Route>)>,
     links: &[PlannedLink],
     lease: &LeaseStore,
+    clustered: Option<&Setting<'_>>,
 ) {
-    let is_clustered = matches!(lease, LeaseStore::Etcd(_));
+    let shares_leases = matches!(lease, LeaseStore::Etcd(_));
+    let is_clustered = shares_leases || clustered.is_some();
+    let exclusive = links
+        .iter()
+        .find_map(|link| link.exclusive_session.as_ref());
+    if let (Some(mode), Some(session), false) = (clustered, exclusive, shares_leases) {
+        mode.error(format!(
+            "each replica would take itself for the owner of the exclusive session \"{session}\"; \
+             add `stores: {{lease: {{type: etcd, options: {{endpoints: [http://HOST:2379]}}}}}}`"
+        ));
+    }
     let mut unfenced_by_receiver = HashMap::new();
     let mut exclusive_by_sender = HashMap::new();
     for link in links {

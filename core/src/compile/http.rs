@@ -6,10 +6,15 @@ use super::{WAITS, duration_within, update};
 use crate::ports::settings::{ApiKey, HttpSettings, TlsFiles};
 use crate::syntax::{Key, Section, Setting, Shape};
 
+/// Where GoBridge has its receivers.
+const SECOND_PORT: u16 = 8082;
+
 #[rustfmt::skip]
 pub(super) const KEYS: &[Key] = &[
     Key::new("listen_addr", Shape::Text, "Where HTTP receivers and SSE senders listen; `127.0.0.1:8080` by default."),
     Key::new("admin_addr", Shape::Text, "Where the admin server listens. Without it or `--admin` there is none."),
+    Key::new("monitor_addr", Shape::Text, "Where `/api/v1/monitor/` is served without the rest of the admin server; nowhere by default."),
+    Key::new("cors_origins", Shape::Ignored, "no page of another origin may call the API; the dashboard is on the admin server itself"),
     Key::new("admin_api_key", Shape::Text, "The key of the admin API; by default one is generated into the data directory."),
     Key::new("monitor_api_key", Shape::Text, "A key of the admin API that can read and never change."),
     Key::new("admin_hosts", Shape::List(&Shape::Text), "The host names by which the admin API may be reached, besides `localhost` and IP addresses."),
@@ -25,6 +30,7 @@ pub(super) fn read(root: &Section<'_>) -> HttpSettings {
     http.check_keys(KEYS);
     let mut settings = HttpSettings {
         admin_addr: http.get("admin_addr").as_ref().and_then(address),
+        monitor_addr: http.get("monitor_addr").as_ref().and_then(address),
         admin_api_key: http.get("admin_api_key").and_then(|key| ApiKey::read(&key)),
         monitor_api_key: http
             .get("monitor_api_key")
@@ -41,6 +47,7 @@ pub(super) fn read(root: &Section<'_>) -> HttpSettings {
         http.error("`monitor_api_key` is the same as `admin_api_key`, so it could change things; give it another value");
     }
     update(&mut settings.listen_addr, &http, "listen_addr", address);
+    part_ports(&mut settings, &http);
     update(
         &mut settings.max_connections,
         &http,
@@ -60,6 +67,25 @@ pub(super) fn read(root: &Section<'_>) -> HttpSettings {
         |timeout| duration_within(timeout, WAITS),
     );
     settings
+}
+
+fn part_ports(settings: &mut HttpSettings, http: &Section<'_>) {
+    if let Some(monitor) = http.get("monitor_addr")
+        && (settings.monitor_addr).is_some_and(|address| settings.clash_with(address).is_some())
+    {
+        monitor.error("`monitor_addr` has the port of `admin_addr`; give it another, as in `monitor_addr: ':8081'`");
+    }
+    if http.get("listen_addr").is_none()
+        && let Some(holder) = settings
+            .clash_with(settings.listen_addr)
+            .and_then(|key| http.get(key))
+    {
+        settings.listen_addr.set_port(SECOND_PORT);
+        holder.notice(format!(
+            "`{}` takes port 8080, so any HTTP receiver or SSE sender listens on {}; `listen_addr: ':{SECOND_PORT}'` opens that to other hosts",
+            holder.name, settings.listen_addr
+        ));
+    }
 }
 
 /// Names are not looked up, as loading a config connects to nothing.

@@ -8,11 +8,13 @@ mod bridge;
 mod bridges;
 mod catalog;
 mod coupling;
+mod credentials;
 mod endpoints;
 mod fencing;
 mod http;
 mod links;
 mod loops;
+mod nodes;
 mod policy;
 mod processors;
 mod routes;
@@ -151,6 +153,7 @@ pub fn load_with_bridges(
     let plan = parse_yaml(bytes, &report, variable)
         .map(without_extensions)
         .map(|mut root| {
+            credentials::expand(&mut root, &report, &extensions.transports);
             bridges = Bridges::expand(&mut root, &report, extensions, inputs);
             compile(&Section::root(&root, &report), bridges.as_ref(), extensions)
         });
@@ -181,6 +184,7 @@ fn compile(root: &Section<'_>, bridges: Option<&Bridges>, extensions: &Extension
     root.check_own_keys(CONFIG_KEYS);
     let mut settings = bridge::read(root);
     let loop_guard = bridge::read_loop_guard(root);
+    let clustered = bridge::read_clustered(root);
     stores::read(root, &mut settings, extensions);
     settings.http = http::read(root);
 
@@ -224,7 +228,13 @@ fn compile(root: &Section<'_>, bridges: Option<&Bridges>, extensions: &Extension
             loop_guard,
         );
         coupling::warn(entries().zip(&compiled), &links.in_use);
-        fencing::check(entries().zip(&compiled), &links.in_use, &settings.lease);
+        let mode = clustered.as_ref();
+        fencing::check(
+            entries().zip(&compiled),
+            &links.in_use,
+            &settings.lease,
+            mode,
+        );
     }
     let bridges = bridges.map(|bridges| bridges.plan(root, &links, &settings, extensions));
     Plan {

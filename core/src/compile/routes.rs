@@ -33,8 +33,17 @@ enum Listed<'a> {
 impl<'a> Routes<'a> {
     pub fn read(root: &Section<'a>, declared: &Declared<'a>, bindings: &Bindings<'a, '_>) -> Self {
         let example = "[{id: my-route, receiver_id: my-receiver, bindings: [my-binding]}]";
-        if root.get("bridges").is_none() {
-            required_items(root, "routes", example);
+        let is_empty = |key| root.list(key).is_empty() && !root.is_misspelt(key);
+        if root.get("bridges").is_none() && is_empty("routes") {
+            // A file that has receivers and then ends may have been cut short.
+            match root.get("routes").is_some()
+                || root.get("bridge").is_some() && is_empty("receivers")
+            {
+                true => {
+                    root.warn("there is no route, so the router idles until a reload brings one")
+                }
+                false => drop(root.require("routes", example)),
+            }
         }
         Self(Catalog::read(root, "route", Route::KEYS, |entry| {
             let receiver = declared.receivers.require(entry, "receiver_id");
@@ -63,7 +72,7 @@ impl<'a> Routes<'a> {
     ) -> Vec<Arc<Route>> {
         let mut routes = Vec::new();
         for entry in &self.0.entries {
-            let policy = policy::read(&entry.section.section("policy"));
+            let mut policy = policy::read(&entry.section.section("policy"));
             if entry.value.bindings.is_empty() {
                 continue;
             }
@@ -77,8 +86,13 @@ impl<'a> Routes<'a> {
             });
             let bindings: Vec<_> = listed.collect();
             let mut receiver = receiver.cloned().unwrap_or_default();
+            let processors = processors.chain(&entry.section, &mut receiver, &bindings);
+            if let Some(longest) = processors.reset_timeout() {
+                policy.backoff.max = longest;
+                policy.backoff.initial = policy.backoff.initial.min(longest);
+            }
             let context = RouteContext {
-                processors: processors.chain(&entry.section, &mut receiver, &bindings),
+                processors,
                 receiver: &receiver,
                 bindings,
                 limits,

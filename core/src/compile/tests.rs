@@ -345,11 +345,6 @@ fn one_slip_draws_one_error() {
             "pipe has no `topics`",
         ),
         (
-            "session_id: plant}\nbindings:\n  - {",
-            "transport: pipe}\nbindings:\n  - {session_id: plant, ",
-            "does not use the session",
-        ),
-        (
             "senders:\n",
             "senders:\n  - {id: out, transport: pipe}\n",
             ":7:10: sender \"out\": the sender on line 6 has this id too",
@@ -368,6 +363,75 @@ fn one_slip_draws_one_error() {
         assert!(BASE.contains(right), "{right}");
         assert!(expect(&BASE.replacen(right, wrong, 1), &[phrase]).is_none());
     }
+}
+
+#[test]
+fn what_gobridge_writes_runs_with_a_notice_where_it_has_no_effect() {
+    let plan =
+        |addition: &str, phrases: &[&str]| expect(&format!("{BASE}{addition}"), phrases).unwrap();
+    let bridge =
+        "bridge: {log_level: warning, deployment_mode: clustered, cluster: {rollout: refuse}}";
+    assert_eq!(
+        plan(bridge, &["`cluster` is ignored"]).settings.log_level,
+        "warn"
+    );
+    plan("    session: {lease_ttl: 45s}", &["`session` is ignored"]);
+
+    let fan_out = "    dispatch_mode: fan_out\n    delivery_mode: direct_hold";
+    let mode = plan(fan_out, &["runs as `auto`"]).routes[0].delivery_mode;
+    assert_eq!(mode, crate::routing::DeliveryMode::Auto);
+
+    let stores = "stores: {lease: {type: memory, options: {acknowledge_single_replica: true}}, dlq: {options: {path: ':memory:'}}}";
+    let settings = plan(stores, &["data directory", "is ignored", "data directory"]).settings;
+    assert_eq!(
+        (settings.lease, settings.dlq),
+        (Settings::default().lease, StoreLocation::DataDir)
+    );
+
+    let other_session = BASE.replace(
+        "session_id: plant}\nbindings:\n  - {",
+        "transport: pipe}\nbindings:\n  - {session_id: plant, ",
+    );
+    assert!(expect(&other_session, &["`session_id` is ignored"]).is_some());
+}
+
+#[test]
+fn replicas_without_a_shared_lease_cannot_have_an_exclusive_session() {
+    let exclusive = BASE.replace(
+        "transport: broker",
+        "transport: broker, session_mode: exclusive",
+    );
+    let yaml = format!("{exclusive}bridge: {{deployment_mode: clustered}}");
+    assert!(expect(&yaml, &["type: etcd"]).is_none());
+}
+
+#[test]
+fn a_config_may_have_no_route_unless_it_looks_cut_short() {
+    for yaml in ["bridge: {id: idle}", "routes: []"] {
+        assert!(expect(yaml, &["idles"]).unwrap().routes.is_empty());
+    }
+    let cut = format!(
+        "bridge: {{id: a}}\n{}",
+        BASE.split("routes:").next().unwrap()
+    );
+    assert!(expect(&cut, &["`routes` is missing"]).is_none());
+}
+
+#[test]
+fn the_listeners_are_kept_off_each_others_ports() {
+    let port = |http: &str, phrases: &[&str]| {
+        let plan = expect(&format!("{BASE}http: {{{http}}}"), phrases)?;
+        Some(plan.settings.http.listen_addr.port())
+    };
+    assert_eq!(port("admin_addr: ':8080'", &["127.0.0.1:8082"]), Some(8082));
+    assert_eq!(port("admin_addr: '127.0.0.1:8080'", &[]), Some(8080));
+    assert_eq!(
+        port(
+            "admin_addr: ':9', monitor_addr: 'localhost:9'",
+            &["has the port"]
+        ),
+        None
+    );
 }
 
 #[test]
@@ -401,8 +465,6 @@ fn one_wrong_setting_draws_one_error() {
         ),
         ("bridge: {shards: '${UNSET}'}", "UNSET is not set"),
         ("bridge: {limits: {max_message_bytes: 2GiB}}", "a size from"),
-        ("bridge: {deployment_mode: clustered}", "not supported"),
-        ("bridge: {cluster: {}}", "not supported"),
         (
             "stores: {dlq: {type: memory}}",
             "acknowledge_volatile: true",
@@ -411,13 +473,13 @@ fn one_wrong_setting_draws_one_error() {
             "stores: {dlq: {type: memory, acknowledge_volatile: true}}",
             "move it under `options`",
         ),
-        ("stores: {dlq: {type: dynamodb}}", "one of redb"),
+        (
+            "stores: {dlq: {type: dynamodb, options: {table_name: t}}}",
+            "remove this store",
+        ),
+        ("stores: {lease: {type: dynamodb}}", "type: etcd"),
         ("stores: {dlq: {type: etcd}}", "one of redb"),
         ("stores: {lease: {type: etcd}}", "no etcd client"),
-        (
-            "stores: {dlq: {options: {path: ':memory:'}}}",
-            "type: memory",
-        ),
         (
             "stores: {outbox: {options: {max_bytes: 1}}}",
             "unknown key `max_bytes`",
@@ -547,6 +609,7 @@ fn the_http_section_is_read_and_hides_its_key() {
     );
     let settings = expect(&yaml, &[]).unwrap().settings;
     let expected = crate::ports::settings::HttpSettings {
+        monitor_addr: None,
         listen_addr: ([0, 0, 0, 0], 80).into(),
         admin_addr: Some(([127, 0, 0, 1], 81).into()),
         monitor_api_key: None,

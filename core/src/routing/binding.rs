@@ -31,7 +31,12 @@ impl Binding {
             "The name by which routes refer to the binding.",
         ),
         Key::new("sender_id", Shape::Text, "The sender that delivers."),
-        Key::new("session_id", Shape::Text, "The sender's session. Optional."),
+        Key::new(
+            "session_id",
+            Shape::Text,
+            "Optional, as the sender decides the session.",
+        ),
+        Key::new("options", Shape::Ignored, "the sender has the options"),
         Key::new(
             "address",
             Shape::Text,

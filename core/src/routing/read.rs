@@ -62,11 +62,16 @@ impl Route {
             Shape::Section(POLICY_KEYS),
             "Limits, retries, and what becomes of undelivered messages.",
         ),
+        Key::new(
+            "session",
+            Shape::Ignored,
+            "`session_mode: exclusive` gives a session its lease, `stores.lease.options.lease_ttl` times that, and an outbox drains through each binding's sender, without polling",
+        ),
     ];
 
     /// Compiles a route. Problems are reported on `entry`, whose keys the caller checks.
     pub fn read(id: &str, entry: &Section<'_>, context: RouteContext<'_>) -> Self {
-        let delivery_mode = choice(
+        let mut delivery_mode = choice(
             entry,
             "delivery_mode",
             &[
@@ -83,7 +88,8 @@ impl Route {
         if let (Some(true), Some(DeliveryMode::DirectHold), Some(setting)) =
             (fans_out, delivery_mode, entry.get("dispatch_mode"))
         {
-            setting.error("it fans out, and under `direct_hold` one dead target would stop the others; remove `delivery_mode`, or set it to `shared_outbox`");
+            setting.warn("it fans out, and under `direct_hold` one dead target would stop the others, so it runs as `auto`, which needs the outbox; remove `delivery_mode`");
+            delivery_mode = Some(DeliveryMode::Auto);
         }
         let ordering = choice(
             entry,

@@ -37,7 +37,9 @@ fn check(input: &[u8]) -> bool {
             Step::Run(_, Command::Delete(_)) => {
                 assert!(steps[..position].ends_with(&[Step::Ask, Step::Answered(true)]));
             }
-            Step::Fail(_, message) => assert_printable(message),
+            Step::Fail(_, message) | Step::Run(_, Command::Skip(message)) => {
+                assert_printable(message)
+            }
             _ => {}
         }
     }

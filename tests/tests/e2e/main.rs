@@ -8,6 +8,7 @@ mod commands;
 mod contract;
 mod delivery;
 mod drivers;
+mod gobridge;
 mod http;
 mod kafka;
 mod loops;

@@ -1,6 +1,6 @@
 //! The admin server: health, metrics, the dashboard and the API.
 //!
-//! Everything under `/api/v1/admin` passes the [`guard`]. The rest shows no message and is open.
+//! Everything under `/api/v1/admin` passes the [`guard`], as does the same under other names. The rest shows no message and is open.
 
 mod api;
 mod bridges;
@@ -34,43 +34,69 @@ use crate::control::Running;
 /// Room for the longest selector, or for some 50,000 ids.
 const BODY_BYTES_MAX: usize = 1 << 20;
 
-/// A bound address, before there is a router to serve.
+/// The bound addresses, before there is a router to serve.
 pub(crate) struct Admin {
-    server: Server,
+    /// Each with whether it serves only `/api/v1/monitor`.
+    servers: Vec<(Server, bool)>,
+    /// That of the first.
     address: SocketAddr,
     key: ApiKey,
 }
 
 impl Admin {
-    /// Binds `address`, and finds or makes the API key.
-    pub fn bind(address: SocketAddr, settings: &Settings) -> anyhow::Result<Self> {
-        let reservation = Reservation::bind(address)
-            .with_context(|| format!("cannot serve the admin API on {address}, so choose another `--admin` or `http.admin_addr`"))?;
-        if !address.ip().is_loopback() && settings.http.tls.is_none() {
-            tracing::warn!(
-                "the admin API's key will reach {address} in clear text; set `http.tls_cert_file` and `http.tls_key_file`"
-            );
+    /// Binds the admin and monitor addresses, if there are any, and finds or makes the API key.
+    pub fn bind(settings: &Settings) -> anyhow::Result<Option<Self>> {
+        let http = &settings.http;
+        let monitor = http
+            .monitor_addr
+            .filter(|_| http.monitor_addr != http.admin_addr);
+        let (mut servers, mut first) = (Vec::new(), None);
+        for (address, only_monitors) in [(http.admin_addr, false), (monitor, true)] {
+            let Some(address) = address else { continue };
+            let reservation = Reservation::bind(address).with_context(|| match only_monitors {
+                true => format!("cannot serve the probes on {address}, so choose another `http.monitor_addr`"),
+                false => format!("cannot serve the admin API on {address}, so choose another `--admin` or `http.admin_addr`"),
+            })?;
+            if !only_monitors && !address.ip().is_loopback() && http.tls.is_none() {
+                tracing::warn!(
+                    "the admin API's key will reach {address} in clear text; set `http.tls_cert_file` and `http.tls_key_file`"
+                );
+            }
+            first.get_or_insert(reservation.address());
+            let server = Server::new(reservation, http).map_err(|cause| anyhow!(cause))?;
+            servers.push((server, only_monitors));
         }
-        Ok(Self {
-            address: reservation.address(),
-            server: Server::new(reservation, &settings.http).map_err(|cause| anyhow!(cause))?,
+        let Some(address) = first else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            servers,
+            address,
             key: key::configured_or_generated(settings)?,
-        })
+        }))
     }
 
     /// Serves until the result is dropped.
     pub fn serve(self, settings: &Settings, router: Arc<Running>) -> anyhow::Result<Served> {
-        let site = Site {
-            watchdog: Watchdog::spawn(router.engine.pulse())?,
-            router,
-            guard: Guard {
-                key: self.key.clone(),
-                names: settings.http.admin_hosts.clone(),
-            },
+        let watchdog = Arc::new(Watchdog::spawn(router.engine.pulse())?);
+        let serve = |(server, only_monitors): (Server, bool)| {
+            let site = Site {
+                router: router.clone(),
+                guard: Guard {
+                    key: self.key.clone(),
+                    names: settings.http.admin_hosts.clone(),
+                },
+                watchdog: watchdog.clone(),
+                only_monitors,
+            };
+            server.serve(site).map_err(|cause| anyhow!(cause))
         };
-        let serving = self.server.serve(site);
         Ok(Served {
-            _serving: serving.map_err(|cause| anyhow!(cause))?,
+            _serving: self
+                .servers
+                .into_iter()
+                .map(serve)
+                .collect::<Result<_, _>>()?,
             address: self.address,
             key: self.key,
         })
@@ -79,7 +105,7 @@ impl Admin {
 
 /// Keeps the admin server open.
 pub(crate) struct Served {
-    _serving: Serving,
+    _serving: Vec<Serving>,
     address: SocketAddr,
     key: ApiKey,
 }
@@ -99,13 +125,20 @@ impl Served {
 struct Site {
     router: Arc<Running>,
     guard: Guard,
-    watchdog: Watchdog,
+    watchdog: Arc<Watchdog>,
+    only_monitors: bool,
 }
 
 impl Service for Site {
     fn screen(&self, head: &Head) -> Result<usize, Reply> {
         let levels = levels(head);
-        if levels.starts_with(&["api", "v1", "admin"]) {
+        if self.only_monitors && !levels.starts_with(&["api", "v1", "monitor"]) {
+            let cause = "this address serves only /api/v1/monitor/; use `http.admin_addr`";
+            return Err(Refusal(404, cause.into()).into());
+        }
+        if let ["api", "v1", "admin", ..]
+        | ["api", "v1", "monitor", "topology" | "routes" | "deephealth"] = levels[..]
+        {
             self.guard
                 .check(head, &self.router.reloader.plan().settings.http)?;
         }
@@ -134,7 +167,15 @@ impl Service for Site {
                 api::answer(&self.router, method, rest, &head.query, body)
             }
             ("GET", ["metrics"]) => metrics::answer(&self.router),
-            ("GET", ["api", "v1", "monitor", "ready"]) => Ok(health::readiness(&self.router)),
+            ("GET", ["api", "v1", "monitor", "ready" | "health"]) => {
+                Ok(health::readiness(&self.router))
+            }
+            ("GET", ["api", "v1", "monitor", "topology" | "routes"]) => {
+                api::answer(&self.router, "GET", &["topology"], &[], body)
+            }
+            ("GET", ["api", "v1", "monitor", "deephealth"]) => {
+                api::answer(&self.router, "GET", &["status"], &[], body)
+            }
             ("GET", ["api", "v1", "openapi.json"]) => Ok(openapi::description()),
             ("GET", [""]) => dashboard::page(),
             ("GET", ["assets", name]) => dashboard::asset(name),

@@ -89,10 +89,10 @@ impl Router {
             .transpose()?;
         let listener = Listener::bind(&data_dir)?;
         let settings = plan.settings.clone();
-        let admin_address = settings.http.admin_addr.filter(|_| !options.redrive_only);
-        let admin = admin_address
-            .map(|address| Admin::bind(address, &settings))
-            .transpose()?;
+        let admin = match options.redrive_only {
+            true => None,
+            false => Admin::bind(&settings)?,
+        };
         let engine = Engine::start(plan.clone(), options.clone())?;
         let (ownership, handle) = (OwnershipView::default(), engine.handle());
         let coordination = Coordination::start(

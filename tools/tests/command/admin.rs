@@ -100,6 +100,23 @@ Configuration has been saved
 }
 
 #[test]
+fn a_whole_script_of_ems_runs_as_it_is() {
+    let (site, _broker) = site();
+    fs::write(site.path("bridges.conf"), "[topic:A]\n  topic=OLD\n").unwrap();
+    let script = "connect tcp://ems:7222 admin swordfish\necho off\ncreate topic A\n\
+        DEL bridge source=topic:A target=topic:OLD\ncr bridge source=topic:A target=topic:B\n\
+        echo on\ncommit\ndisconnect\n";
+    let finished = admin(&site, "", script).expect(0);
+    assert_eq!(
+        finished.stdout,
+        "Are you sure (yes,no)? y\nConfiguration has been saved\n"
+    );
+    assert!(!finished.stderr.contains("swordfish"));
+    finished.said("notice: line 3: `create topic` is skipped");
+    assert_eq!(file(&site).trim(), CREATED.trim());
+}
+
+#[test]
 fn a_failed_command_changes_nothing_and_ends_the_script() {
     let (site, _broker) = site();
     admin(&site, "", CREATE).expect(0);
@@ -121,7 +138,7 @@ fn a_failed_command_changes_nothing_and_ends_the_script() {
             "no bridge from topic:A to topic:C",
         ),
         (
-            "delete bridge source=topic:A target=topic:B",
+            "delete bridge source=topic:A target=topic:B\nnope",
             "so the bridge stays",
         ),
         ("drop bridge", "is no command"),

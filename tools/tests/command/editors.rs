@@ -22,8 +22,9 @@ fn the_schema_has_the_nested_keys_and_each_transports_options() {
     let session = &options["properties"]["session"]["properties"];
     assert!(session["broker_url"].is_object());
     assert_eq!(session["reconnect_timeout"]["deprecated"], true);
+    let senders = entry("senders").to_string();
     assert!(
-        session["client_id_suffix"].is_null(),
+        senders.contains("queue_url") && !senders.contains("queue_tags"),
         "a refused key is offered"
     );
 }

@@ -20,12 +20,16 @@ const LOCAL_DOMAINS: [&str; 9] = [
     "test",
 ];
 
+/// Empty if it cannot be read.
+pub static HOST_NAME: LazyLock<String> = LazyLock::new(|| line_of("/proc/sys/kernel/hostname"));
+
 /// Every host has a `localhost` of its own, and a message may pass several.
-pub static THIS_HOST: LazyLock<String> = LazyLock::new(|| {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let (name, id) = (read("/proc/sys/kernel/hostname"), read("/etc/machine-id"));
-    format!("localhost({} {})", name.trim(), id.trim())
-});
+pub static THIS_HOST: LazyLock<String> =
+    LazyLock::new(|| format!("localhost({} {})", *HOST_NAME, line_of("/etc/machine-id")));
+
+fn line_of(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().into()
+}
 
 /// `host:port`, however the host is spelt.
 pub fn authority(host: &str, port: u16) -> String {

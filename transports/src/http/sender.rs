@@ -4,7 +4,7 @@ use shardbridge_core::ports::settings::Settings;
 use shardbridge_core::ports::{Endpoint, LinkPlan};
 use shardbridge_core::syntax::Key;
 use shardbridge_core::syntax::Shape::{
-    Any, Choice, Duration, Flag, Ignored, Integer, Refused, Section, Size, Text,
+    Any, Choice, Duration, Flag, Ignored, Integer, Section, Size, Text,
 };
 
 use super::{Paths, sse, webhook};
@@ -33,7 +33,7 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("client_buffer_size", Ignored, "`max_client_lag` bounds what a client may lack"),
     Key::new("fail_on_zero_delivery", Ignored, "messages wait for a client unless `at_most_once_accept_loss` is set"),
     Key::new("redirect_endpoint", Ignored, "clients are never redirected"),
-    Key::new("credentials_uri", Refused, "set `api_key`, with `${VAR}` for the secret"),
+    Key::new("credentials_uri", Text, "`file://NAME`: a JSON file whose password is the `api_key`, under `bridge.credentials_dir`."),
 ];
 
 const SSE_ONLY: &[&str] = &[

@@ -23,6 +23,14 @@ pub fn is_requested(tls: &Section<'_>) -> bool {
 
 /// Loads what the section names. Returns `None` after it has reported why.
 pub fn client_config(tls: &Section<'_>) -> Option<Arc<ClientConfig>> {
+    client_config_or(tls, Default::default())
+}
+
+/// As [`client_config`], with the authorities, the chain and the key to take where the section has none.
+pub fn client_config_or<'a>(
+    tls: &Section<'a>,
+    [authorities, chain, key]: [Option<Setting<'a>>; 3],
+) -> Option<Arc<ClientConfig>> {
     if let Some(enable) = tls.get("enable")
         && enable.flag() == Some(false)
     {
@@ -34,10 +42,10 @@ pub fn client_config(tls: &Section<'_>) -> Option<Arc<ClientConfig>> {
         skip.error("the server is always verified; trust its authority with `ca_cert_file`");
     }
     let either = |text, file| tls.get(text).or_else(|| tls.get(file));
-    let verifier = verifier(tls, either("ca_cert_pem", "ca_cert_file"));
+    let verifier = verifier(tls, either("ca_cert_pem", "ca_cert_file").or(authorities));
     let identity = match (
-        either("cert_pem", "cert_file"),
-        either("key_pem", "key_file"),
+        either("cert_pem", "cert_file").or(chain),
+        either("key_pem", "key_file").or(key),
     ) {
         (None, None) => None,
         (Some(chain), Some(key)) => {

@@ -7,7 +7,10 @@ const CREATE: &str = "create bridge source=topic:A target=queue:B";
 const DELETE: &str = "delete bridge source=topic:A target=queue:B";
 
 fn steps(text: impl AsRef<[u8]>) -> Vec<Step> {
-    let mut script = Script::default();
+    steps_of(Script::default(), text)
+}
+
+fn steps_of(mut script: Script, text: impl AsRef<[u8]>) -> Vec<Step> {
     let lines = text.as_ref().split_inclusive(|&byte| byte == b'\n');
     let mut steps = Vec::from_iter(lines.flat_map(|line| script.push(line)));
     steps.extend(script.end());
@@ -84,6 +87,57 @@ fn a_deletion_needs_a_yes() {
 }
 
 #[test]
+fn a_script_deletes_unless_what_follows_may_be_a_no() {
+    let steps = |after| steps_of(Script::unattended(), format!("{DELETE}\n{after}"));
+    let delete = Step::Run(1, Command::Delete(bridge("topic:A", "queue:B", "")));
+    let deleted = [Step::Ask, Step::Answered(true), delete];
+    assert_eq!(steps(""), deleted);
+    assert_eq!(steps("Y"), deleted);
+    assert_eq!(
+        steps("commit"),
+        [&deleted[..], &[Step::Run(2, Command::Commit)]].concat()
+    );
+    assert_eq!(steps("n"), [Step::Ask, Step::Answered(false)]);
+    assert!(matches!(steps("nope")[..], [Step::Ask, Step::Fail(1, _)]));
+}
+
+#[test]
+fn an_abbreviation_means_the_whole_word() {
+    for (short, whole) in [
+        ("CR Br source=topic:A target=queue:B", CREATE),
+        ("del bridge source=topic:A target=queue:B", DELETE),
+        ("sh bridges", "show bridges"),
+        ("sh br", "show bridges"),
+        ("sh br t A", "show bridge topic A"),
+        ("i q A", "show queue A"),
+        ("comm", "commit"),
+        ("q", "exit"),
+        ("bye", "exit"),
+    ] {
+        assert_eq!(Command::parse(short), Ok(Command::parse(whole).unwrap()));
+    }
+}
+
+#[test]
+fn a_command_without_a_meaning_here_is_skipped_with_its_answer_and_shows_no_argument() {
+    for (text, name) in [
+        ("conn tcp://ems:7222 admin \"secret", "`connect`"),
+        ("create user a password=secret", "`create user`"),
+        ("CR Q A secure,prefetch=5", "`create queue`"),
+        ("delete topic A\nyes", "`delete topic`"),
+        ("show topics", "`show topics`"),
+        ("setprop factory F url=secret", "`setprop`"),
+        ("autocommit off", "`autocommit`"),
+    ] {
+        let steps = steps(text);
+        assert!(
+            matches!(&steps[..], [Step::Run(1, Command::Skip(notice))] if notice.starts_with(name) && !notice.contains("secret")),
+            "{steps:?}"
+        );
+    }
+}
+
+#[test]
 fn each_show_names_its_destinations() {
     let named = |text| Destination::parse(text).unwrap();
     for (text, command) in [
@@ -112,8 +166,11 @@ fn each_show_names_its_destinations() {
 fn a_mistake_is_named_with_its_fix() {
     for (text, cause) in [
         ("craete bridge", "did you mean `create`?"),
-        ("connect tcp://localhost:7222", "is no command"),
-        ("create queue A", "queues belong to the broker"),
+        ("create brigde source=topic:A", "write `create bridge"),
+        ("create queue source = topic:A", "write `create bridge"),
+        ("add bridge source=topic:A", "no command for a bridge"),
+        ("remove source=topic:A", "no command for a bridge"),
+        ("c bridge", "is no command"),
         ("create bridge source=topic:A", "`target=` is missing"),
         ("create bridge source=A", "write `topic:NAME`"),
         (

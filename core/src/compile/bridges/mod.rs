@@ -4,7 +4,6 @@
 //! [`Bridges::compile`] then makes a binding for each bridge, and a route for each such receiver.
 
 mod departed;
-mod nodes;
 mod side;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -17,7 +16,7 @@ use self::side::{Ends, SideEntry};
 use super::catalog::side_of;
 use super::endpoints::Declared;
 use super::links::Links;
-use super::policy;
+use super::{nodes, policy};
 use crate::bridges::{Bridge, BridgesFile, Destination, Kind};
 use crate::message::Limits;
 use crate::plan::BridgesPlan;

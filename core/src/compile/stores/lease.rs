@@ -43,6 +43,15 @@ pub(super) fn read(
         Some((kind, Some(Kind::Etcd))) => {
             read_etcd(kind, &options, settings, extensions).map_or(stand_in, LeaseStore::Etcd)
         }
+        Some((kind, Some(Kind::Memory)))
+            if options.get("acknowledge_single_replica").is_some()
+                && options.get("acknowledge_volatile").is_none() =>
+        {
+            kind.notice(
+                "leases are kept in the data directory, so that fencing tokens outlast a restart",
+            );
+            stand_in
+        }
         Some((_, None)) => stand_in,
         None if store.is_misspelt("type") => stand_in,
         _ => {

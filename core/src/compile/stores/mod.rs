@@ -110,6 +110,9 @@ pub(super) fn read(root: &Section<'_>, settings: &mut Settings, extensions: &Ext
     stores.check_own_keys(KEYS);
     let store = |name: &str, keys| {
         let store = stores.section(name).named(&format!("store \"{name}\""));
+        if refuse_dynamodb(&store, name) {
+            return Section::empty(root.report);
+        }
         store.check_keys(keys);
         store
     };
@@ -124,6 +127,19 @@ pub(super) fn read(root: &Section<'_>, settings: &mut Settings, extensions: &Ext
     settings.outbox = locate(&store("outbox", STORE_KEYS));
     settings.managed_subscriptions = locate(&store("managed_subscriptions", STORE_KEYS));
     settings.lease = lease::read(&store("lease", lease::KEYS), settings, extensions);
+}
+
+fn refuse_dynamodb(store: &Section<'_>, name: &str) -> bool {
+    let kind = store.get("type");
+    let Some(kind) = kind.filter(|kind| kind.node.scalar().is_some_and(|it| it.text == "dynamodb"))
+    else {
+        return false;
+    };
+    kind.error(match name {
+        "lease" => "DynamoDB is not supported; for several replicas write `lease: {type: etcd, options: {endpoints: [http://HOST:2379]}}`, and for one remove this store",
+        _ => "DynamoDB is not supported; remove this store, to have it in each replica's data directory, and put that on a disk that outlasts the host",
+    });
+    true
 }
 
 pub(super) fn locate(store: &Section<'_>) -> StoreLocation {
@@ -157,7 +173,8 @@ pub(super) fn locate(store: &Section<'_>) -> StoreLocation {
         return StoreLocation::DataDir;
     };
     if path.text() == Some(":memory:") {
-        path.error("`:memory:` is no directory; use `type: memory` with `options: {acknowledge_volatile: true}`");
+        path.notice("`:memory:` is ignored, so the store is kept in the data directory; `type: memory` keeps nothing");
+        return StoreLocation::DataDir;
     }
     path.node
         .scalar()

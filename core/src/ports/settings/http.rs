@@ -14,6 +14,8 @@ pub struct HttpSettings {
     pub listen_addr: SocketAddr,
     /// Where the admin server listens, if the config says.
     pub admin_addr: Option<SocketAddr>,
+    /// Where the probes are served by themselves, if the config says.
+    pub monitor_addr: Option<SocketAddr>,
     /// The key of the admin API, if the config gives one.
     pub admin_api_key: Option<ApiKey>,
     /// The key with which the admin API can only be read.
@@ -30,11 +32,33 @@ pub struct HttpSettings {
     pub read_timeout: Duration,
 }
 
+impl HttpSettings {
+    /// The key of the admin or monitor address beside which `address` cannot be bound. Equal addresses share a socket.
+    pub fn clash_with(&self, address: SocketAddr) -> Option<&'static str> {
+        let covers = |wide: SocketAddr, narrow: SocketAddr| {
+            wide.ip().is_unspecified() && (wide.is_ipv6() || narrow.is_ipv4())
+        };
+        let clashes = |other: SocketAddr| {
+            other != address
+                && other.port() == address.port()
+                && other.port() != 0
+                && (covers(other, address) || covers(address, other))
+        };
+        [
+            ("admin_addr", self.admin_addr),
+            ("monitor_addr", self.monitor_addr),
+        ]
+        .into_iter()
+        .find_map(|(key, other)| other.is_some_and(clashes).then_some(key))
+    }
+}
+
 impl Default for HttpSettings {
     fn default() -> Self {
         Self {
             listen_addr: (Ipv4Addr::LOCALHOST, 8080).into(),
             admin_addr: None,
+            monitor_addr: None,
             admin_api_key: None,
             monitor_api_key: None,
             admin_hosts: Vec::new(),

@@ -1,6 +1,7 @@
 //! The processors of one route, in order, and the override that they may leave.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::effect::{Effect, Halt, ROUTE_OVERRIDE, Work};
 use super::split::SPLIT_ANNOTATION;
@@ -87,6 +88,16 @@ impl Chain {
     /// Whether it splits or decodes.
     pub(crate) fn unpacks(&self) -> bool {
         self.unpacks
+    }
+
+    /// The longest wait between probes, if a `circuit_breaker` gives one.
+    pub(crate) fn reset_timeout(&self) -> Option<Duration> {
+        self.processors
+            .iter()
+            .find_map(|processor| match processor.kind {
+                Kind::CircuitBreaker(timeout) => timeout,
+                _ => None,
+            })
     }
 
     pub(crate) fn splits(&self) -> bool {

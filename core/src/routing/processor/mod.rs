@@ -1,5 +1,6 @@
 //! What a route does to a message before its resolver.
 
+mod breaker;
 mod chain;
 mod claim;
 mod convert;
@@ -10,6 +11,7 @@ mod filter;
 mod mapping;
 mod split;
 mod staging;
+mod tenant;
 #[cfg(test)]
 mod tests;
 mod transform;
@@ -17,6 +19,7 @@ mod transform;
 mod validate;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::matching::{Check, Field, Matcher};
 use crate::message::encoding::Encoding;
@@ -34,15 +37,18 @@ use filter::Filter;
 use mapping::Mapping;
 use split::Split;
 pub(crate) use staging::Scratch;
+use tenant::Tenants;
 use transform::Transform;
 
-const TYPES: [&str; 6] = [
+const TYPES: [&str; 8] = [
     "filter",
     "transform",
     "split",
     "decode",
     "validate",
     "dedupe",
+    "tenant",
+    "circuit_breaker",
 ];
 
 /// A compiled entry of `processors`.
@@ -59,6 +65,9 @@ enum Kind {
     #[cfg(feature = "validate")]
     Validate(Box<validate::Validate>),
     Dedupe(Dedupe),
+    Tenant(Tenants),
+    /// With its `reset_timeout`.
+    CircuitBreaker(Option<Duration>),
     Custom(Arc<dyn extension::Processor>),
 }
 
@@ -72,7 +81,7 @@ impl Processor {
         Key::new(
             "type",
             Shape::Text,
-            "`filter`, `transform`, `split`, `decode`, `validate`, `dedupe`, or the name of a processor that the embedding program registers.",
+            "`filter`, `transform`, `split`, `decode`, `validate`, `dedupe`, `tenant`, `circuit_breaker`, or the name of a processor that the embedding program registers.",
         ),
         Matcher::WHEN,
         Matcher::MATCH,
@@ -125,6 +134,29 @@ impl Processor {
             Shape::Duration,
             "For how long `dedupe` remembers a key.",
         ),
+        Key::new(
+            "header",
+            Shape::Text,
+            "The header that `tenant` reads; `x-tenant-id` by default.",
+        ),
+        Key::new(
+            "required",
+            Shape::Flag,
+            "Whether `tenant` fails a message that names none; false by default.",
+        ),
+        Key::new(
+            "tenants",
+            Shape::Any,
+            "The tenants that are known, each with `active` and `max_payload_bytes`; any by default.",
+        ),
+        Key::new(
+            "reset_timeout",
+            Shape::Duration,
+            "The longest that a `circuit_breaker` waits between probes of a failing target.",
+        ),
+        breaker::FAILURE_THRESHOLD,
+        breaker::SUCCESS_THRESHOLD,
+        breaker::MAX_PROBES,
     ];
 
     /// Compiles an entry for messages from `receiver`. `None` after an error.
@@ -150,7 +182,12 @@ impl Processor {
                 "path" | "lines" => "split",
                 "format" => "decode",
                 "schema" | "schema_file" => "validate",
+                "key" if name == "circuit_breaker" => name,
                 "key" | "window" => "dedupe",
+                "header" | "required" | "tenants" => "tenant",
+                "reset_timeout" | "failure_threshold" | "success_threshold" | "max_probes" => {
+                    "circuit_breaker"
+                }
                 _ => "filter",
             };
             if let Some(stray) = entry.get(key.name).filter(|_| owner != name) {
@@ -167,6 +204,8 @@ impl Processor {
             "split" => Kind::Split(Split::read(entry)?),
             "decode" => Kind::Decode(entry.require("format", "gzip")?.choice(&Encoding::ALL)?),
             "dedupe" => Kind::Dedupe(Dedupe::read(id, entry)?),
+            "tenant" => Kind::Tenant(Tenants::read(entry)?),
+            "circuit_breaker" => Kind::CircuitBreaker(breaker::read(entry)),
             #[cfg(feature = "validate")]
             "validate" => Kind::Validate(validate::Validate::read(entry)?.into()),
             _ => {
@@ -255,6 +294,8 @@ impl Processor {
             #[cfg(feature = "validate")]
             Kind::Validate(validate) => validate.apply(envelope, work),
             Kind::Dedupe(dedupe) => dedupe.apply(envelope, work, checks),
+            Kind::Tenant(tenants) => tenants.apply(envelope, checks),
+            Kind::CircuitBreaker(_) => Ok(Effect::Passes),
             Kind::Custom(custom) => apply_custom(&**custom, envelope),
         }
     }

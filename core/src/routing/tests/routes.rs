@@ -172,10 +172,6 @@ fn the_shard_key_is_the_hash_of_its_text() {
 fn a_wrong_route_is_reported_once_with_the_fix() {
     for (keys, expected) in [
         ("", "add a `resolver`"),
-        (
-            "dispatch_mode: fan_out, delivery_mode: direct_hold",
-            "remove `delivery_mode`",
-        ),
         ("dispatch_mode: fanout", "did you mean `fan_out`?"),
         ("resolver: {default_binding: b0}", "`type` is missing"),
         ("resolver: {type: rules}", "can select nothing"),

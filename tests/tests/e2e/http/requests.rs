@@ -61,6 +61,9 @@ fn a_repeated_idempotency_key_is_answered_and_not_routed() {
     [("a", "1"), ("a", "1"), ("b", "1")]
         .into_iter()
         .for_each(|(key, body)| assert_accepted(&send(key, body)));
+    assert_accepted(
+        &Client::new(port).send(&Request::post(PATH, "1").with_header("X-Dedup-Id", "b")),
+    );
     assert_refused(&send("a", "2"), 422, "another body");
 
     assert_eq!(delivered(&mut router).len(), 2);

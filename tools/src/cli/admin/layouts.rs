@@ -15,8 +15,10 @@ Commands, in which TYPE is topic or queue:
   show bridge TYPE NAME                The targets of a source
   show topic NAME, show queue NAME     The bridges that copy its messages
   commit                               Does nothing: each change is saved at once
+  echo on|off                          Whether changes are reported
   help, exit
 
+Words may be abbreviated. EMS's other commands are skipped, with a notice.
 In a source or a pattern, * is one element of a name, and a final > is one or more.
 ";
 const NONE_FOUND: &str = "No bridges found\n";

@@ -18,7 +18,7 @@ const LINES_AHEAD_MAX: usize = 16;
 /// Runs the script on stdin, up to its first failure unless told to `keep_going`.
 pub(super) fn follow(mut session: Session<'_>, keep_going: bool) -> anyhow::Result<()> {
     let lines = read_lines()?;
-    let (mut script, mut failures, mut is_asking) = (Script::default(), 0, false);
+    let (mut script, mut failures, mut is_asking) = (Script::unattended(), 0, false);
     let mut has_ended = false;
     while !has_ended {
         let next = match script.awaited() {
@@ -59,6 +59,9 @@ pub(super) fn follow(mut session: Session<'_>, keep_going: bool) -> anyhow::Resu
 /// Gives the message of a command that has failed. Answers are echoed, so that the output reads as a dialogue.
 fn take(step: Step, session: &mut Session<'_>, was_asking: bool) -> anyhow::Result<Option<String>> {
     match step {
+        Step::Run(line, Command::Skip(notice)) => {
+            remark_on(&format!("notice: line {line}: {notice}"))
+        }
         Step::Run(line, command) => {
             let error = session.run(&command).err();
             return Ok(error.map(|error| format!("line {line}: {}", failure::describe(&error))));

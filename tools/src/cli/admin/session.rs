@@ -16,6 +16,7 @@ pub(super) struct Session<'a> {
     /// What the config drew before the last edit. Only what an edit adds is worth a line.
     remarks: HashSet<String>,
     has_said_stopped: bool,
+    reports_changes: bool,
 }
 
 impl<'a> Session<'a> {
@@ -24,6 +25,7 @@ impl<'a> Session<'a> {
             bridges,
             remarks: remarks.collect(),
             has_said_stopped: false,
+            reports_changes: true,
         }
     }
 
@@ -44,7 +46,22 @@ impl<'a> Session<'a> {
             Command::Commit => "Configuration has been saved\n".into(),
             Command::Help => layouts::HELP.into(),
             Command::Exit => String::new(),
+            Command::Echo(is_on) => {
+                self.reports_changes = *is_on;
+                String::new()
+            }
+            Command::Skip(notice) => {
+                remark_on(&format!("notice: {notice}"));
+                String::new()
+            }
         };
+        let is_change = matches!(
+            command,
+            Command::Create(_) | Command::Delete(_) | Command::Commit
+        );
+        if is_change && !self.reports_changes {
+            return Ok(());
+        }
         print(&answer)
     }
 

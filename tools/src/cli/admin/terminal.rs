@@ -42,7 +42,9 @@ pub(super) fn converse(mut session: Session<'_>, bridges: Bridges<'_>) -> anyhow
             Err(error) => return Err(error).context("cannot read from the terminal"),
         };
         let goes_on = take(enter(&mut script, &entry), &mut session)?;
-        if awaited != Awaited::Answer {
+        // A skipped command may hold a password.
+        let is_skipped = |line| matches!(Command::parse(line), Ok(Command::Skip(_)));
+        if awaited != Awaited::Answer && !entry.lines().any(is_skipped) {
             typed.push(entry);
         }
         if matches!(script.awaited(), Awaited::Command | Awaited::Answer) {

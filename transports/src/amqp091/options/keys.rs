@@ -3,7 +3,7 @@
 use shardbridge_core::ports::TransportKeys;
 use shardbridge_core::syntax::Key;
 use shardbridge_core::syntax::Shape::{
-    Any, Choice, Duration, Flag, Ignored, Integer, List, Refused, Section, Text,
+    Any, Choice, Duration, Flag, Ignored, Integer, List, Section, Text,
 };
 
 use crate::net::tls;
@@ -12,7 +12,7 @@ use crate::net::tls;
 pub const KEYS: TransportKeys = TransportKeys {
     session: Some(&[
         Key::new("session", Section(SESSION), "The connection to the broker."),
-        Key::new("credentials_uri", Refused, "set `session.username` and `session.password`, with `${VAR}` for secrets"),
+        Key::new("credentials_uri", Text, "`file://NAME`: a JSON file with the login and certificates, under `bridge.credentials_dir`."),
     ]),
     receiver: &[Key::new("receiver", Section(RECEIVER), "How messages are consumed.")],
     topic: Some(&[Key::new("subscription", Section(SUBSCRIPTION), "How the queue is declared and bound.")]),

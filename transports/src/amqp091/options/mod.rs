@@ -72,7 +72,8 @@ impl ReceiverOptions {
             declarations,
             queues,
             prefetch_count: (section.get("prefetch_count"))
-                .and_then(|setting| setting.integer(1..=u16::MAX))
+                .and_then(|setting| setting.integer(0..=u16::MAX))
+                .filter(|count| *count > 0)
                 .unwrap_or(1024),
             // The broker may still hold a deposed owner's deliveries, which a second consumer would overtake.
             exclusive: read_flag(&section, "exclusive")

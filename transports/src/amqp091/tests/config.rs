@@ -126,9 +126,9 @@ fn each_mistake_draws_one_message_that_names_the_fix_and_no_secret() {
             "did you mean",
         ),
         (
-            receiver("options: {receiver: {queue_name: q, prefetch_count: 0}}"),
+            receiver("options: {receiver: {queue_name: q, prefetch_count: 65536}}"),
             Error,
-            "1 to 65535",
+            "0 to 65535",
         ),
         (
             receiver("options: {receiver: {queue_name: q, auto_ack: true}}"),

@@ -12,7 +12,7 @@ use crate::net::tls;
 pub const KEYS: TransportKeys = TransportKeys {
     session: Some(&[
         Key::new("session", Section(SESSION), "The connection to the broker."),
-        Key::new("credentials_uri", Refused, "set `session.username` and `session.password`, with `${VAR}` for secrets"),
+        Key::new("credentials_uri", Text, "`file://NAME`: a JSON file with the login and certificates, under `bridge.credentials_dir`."),
     ]),
     receiver: &[Key::new("receiver", Section(RECEIVER), "How messages are received.")],
     topic: None,

@@ -22,6 +22,8 @@ pub(in crate::http) const KEYS: &[Key] = &[
     Key::new("auth", Shape::Section(auth::KEYS), "The login or signature that each request must have."),
     Key::new("keep_credentials", Shape::List(&Shape::Text), "Headers and query parameters that join the message, though their names are those of credentials."),
     Key::new("api_key", Shape::Text, "What clients must send as `X-API-Key` or as a bearer token."),
+    Key::new("credentials_uri", Shape::Text, "`file://NAME`: a JSON file whose password is the `api_key`, under `bridge.credentials_dir`."),
+    Key::new("dedup_window", Shape::Ignored, "the keys of the last 100,000 requests are remembered, for a day"),
     Key::new("max_body_size", Shape::Size, "The size of a request's body; `bridge.limits.max_message_bytes` by default."),
     Key::new("ack_timeout", Shape::Duration, "How long a request waits for its message to be safe; 30s by default."),
 ];

@@ -108,8 +108,8 @@ impl Shared {
         // A signed id comes first, or a captured request could be replayed under a new key.
         let identity = (signed_id.map(str::as_bytes))
             .or_else(|| {
-                head.headers
-                    .get("idempotency-key")
+                (head.headers.get("idempotency-key"))
+                    .or(head.headers.get("x-dedup-id"))
                     .map(HeaderValue::as_bytes)
             })
             .filter(|key| !key.is_empty())

@@ -56,6 +56,11 @@ impl Listener {
         const PROTOCOL_HEADERS: usize = 64;
         /// The `http` crate's header map holds no more.
         const HEADERS_MAX: usize = 24_000;
+        if let Some(key) = settings.http.clash_with(settings.http.listen_addr) {
+            section.error(format!(
+                "`http.{key}` has the port that it would listen on; give `http.listen_addr` another"
+            ));
+        }
         let tls = settings.http.tls.as_ref().map(tls::acceptor).transpose();
         Some(Self {
             settings: settings.http.clone(),

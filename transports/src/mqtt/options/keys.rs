@@ -3,7 +3,7 @@
 use shardbridge_core::ports::TransportKeys;
 use shardbridge_core::syntax::Key;
 use shardbridge_core::syntax::Shape::{
-    Any, Choice, Duration, Flag, Ignored, Integer, List, Refused, Section, Text,
+    Any, Choice, Duration, Flag, Ignored, Integer, List, Section, Text,
 };
 
 use crate::net::tls;
@@ -12,7 +12,7 @@ use crate::net::tls;
 pub const KEYS: TransportKeys = TransportKeys {
     session: Some(&[
         Key::new("session", Section(SESSION), "The connection to the broker."),
-        Key::new("credentials_uri", Refused, "set `session.username` and `session.password`, with `${VAR}` for secrets"),
+        Key::new("credentials_uri", Text, "`file://NAME`: a JSON file with the login and certificates, under `bridge.credentials_dir`."),
     ]),
     receiver: &[],
     topic: Some(&[Key::new("subscription", Section(SUBSCRIPTION), "GoBridge's options of a subscription.")]),
@@ -45,8 +45,8 @@ const SESSION: &[Key] = &[
     Key::new("max_payload_bytes", Ignored, "`bridge.limits.max_message_bytes` is the limit"),
     Key::new("ingress_memory_budget_bytes", Ignored, "`bridge.memory_budget` is the limit"),
     Key::new("allow_plaintext_credentials", Ignored, "credentials are sent on any URL"),
-    Key::new("assert_stable_client_identity", Ignored, "the client id is used as written"),
-    Key::new("client_id_suffix", Refused, "put a variable in the id, as in `client_id: router-${HOSTNAME}`"),
+    Key::new("assert_stable_client_identity", Flag, "Vouches that the host keeps its name, as `client_id_suffix: hostname` needs on a persistent session."),
+    Key::new("client_id_suffix", Choice(&["hostname", "nonce"]), "What is appended to `client_id`, so that replicas can share a config. Default: nothing."),
 ];
 
 #[rustfmt::skip]

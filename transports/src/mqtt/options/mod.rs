@@ -1,6 +1,7 @@
 //! MQTT's part of the config. Readers report problems and carry on.
 
 mod broker;
+mod client_id;
 mod keys;
 mod session;
 

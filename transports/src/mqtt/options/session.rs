@@ -7,13 +7,11 @@ use shardbridge_core::syntax::{Section, Setting};
 use shardbridge_core::time::Backoff;
 
 use super::broker::{Broker, Brokers};
-use super::{read_qos, read_topic};
+use super::{client_id, read_qos, read_topic};
 use crate::mqtt::codec::{Dialect, Qos, Version};
 use crate::mqtt::text::{self, FIELD_BYTES_MAX};
 
 const SESSION_EXPIRY_DEFAULT_S: u32 = 7 * 24 * 60 * 60;
-/// Leaves room for the suffix of a shard.
-const CLIENT_ID_BYTES_MAX: usize = FIELD_BYTES_MAX - 32;
 /// 3.1.1 leaves the window to the broker. This is Mosquitto's default.
 const V311_SOURCE_WINDOW: usize = 20;
 
@@ -76,7 +74,7 @@ impl SessionOptions {
             .max(initial);
         let options = Self {
             brokers: brokers.all,
-            client_id: read_client_id(&section, is_persistent),
+            client_id: client_id::read(&section, session.mode),
             version: read_version(&section),
             keep_alive_s: section
                 .get("keep_alive")
@@ -199,25 +197,6 @@ impl SessionOptions {
             urls.notice("unless these brokers share their sessions, what one has queued waits until it is connected to again");
         }
     }
-}
-
-fn read_client_id(section: &Section<'_>, is_persistent: bool) -> String {
-    let Some(setting) = section.get("client_id") else {
-        if is_persistent {
-            section.error("`client_id` is missing, by which the broker finds a persistent session; add it, as in `client_id: router-01`");
-        }
-        // Every broker must take 23 letters and digits.
-        return format!("shardbridge{:012x}", fastrand::u64(..1 << 48));
-    };
-    let Some(id) = setting.text() else {
-        return String::new();
-    };
-    if !(1..=CLIENT_ID_BYTES_MAX).contains(&id.len()) || !text::is_allowed(id.as_bytes()) {
-        setting.error(format!(
-            "`client_id` must be 1 to {CLIENT_ID_BYTES_MAX} bytes without control characters"
-        ));
-    }
-    id.into()
 }
 
 fn read_version(section: &Section<'_>) -> Option<Version> {

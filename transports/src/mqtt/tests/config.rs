@@ -55,7 +55,16 @@ fn each_mistake_draws_one_message_that_names_the_fix_and_no_secret() {
         ),
         (session("will: {topic: a/#}"), Error, "wildcards"),
         (session("tls: {ca_cert_file: ca.pem}"), Error, "`ssl://`"),
-        (session("client_id_suffix: hostname"), Error, "${HOSTNAME}"),
+        (
+            session("client_id_suffix: hostname"),
+            Error,
+            "`assert_stable_client_identity: true`",
+        ),
+        (
+            session("client_id_suffix: nonce"),
+            Error,
+            "`session_mode: ephemeral`",
+        ),
         (
             session("protocol_version: v3.1.1"),
             Warning,

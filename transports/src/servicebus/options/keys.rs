@@ -33,9 +33,9 @@ const CONNECTION: &[Key] = &[
     Key::new("connect_timeout", Duration, "How long connecting, and each request, may take. Default: 30s."),
     Key::new("tls", Section(tls::KEYS), "The certificates, where the system's do not serve."),
     Key::new("insecure_skip_verify", Flag, "Only `false`: the server is always verified."),
-    Key::new("ca_pem", Refused, "write it as `tls.ca_cert_pem`"),
-    Key::new("client_cert_pem", Refused, "write it as `tls.cert_pem`"),
-    Key::new("client_key_pem", Refused, "write it as `tls.key_pem`"),
+    Key::new("ca_pem", Text, "Another place for `tls.ca_cert_pem`."),
+    Key::new("client_cert_pem", Text, "Another place for `tls.cert_pem`."),
+    Key::new("client_key_pem", Text, "Another place for `tls.key_pem`."),
 ];
 
 #[rustfmt::skip]

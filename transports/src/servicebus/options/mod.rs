@@ -43,7 +43,7 @@ impl ReceiverOptions {
                 .text()
                 .is_some_and(|text| !text.eq_ignore_ascii_case("PeekLock"))
         {
-            mode.error("only `PeekLock` is supported, since a crash would lose what was deleted on receipt; remove `receive_mode`");
+            mode.notice("`receive_mode` is ignored: only `PeekLock` is used, since a crash would lose what was deleted on receipt");
         }
         let path = read_source(&receiver, namespace.as_deref()) + read_sub_queue(&receiver);
         let prefetch = receiver.get("prefetch_count");

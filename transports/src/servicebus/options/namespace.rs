@@ -49,7 +49,9 @@ impl Namespace {
         if !string.is_emulator {
             let name = ServerName::try_from(string.host.clone())
                 .map_err(|_| connection.error("the namespace's host is no DNS name; correct it"));
-            broker.tls = Some((tls::client_config(&certificates)?, name.ok()?));
+            let beside =
+                ["ca_pem", "client_cert_pem", "client_key_pem"].map(|key| connection.get(key));
+            broker.tls = Some((tls::client_config_or(&certificates, beside)?, name.ok()?));
         }
         Some(Arc::new(Self {
             string,

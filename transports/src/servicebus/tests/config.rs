@@ -86,7 +86,7 @@ fn each_mistake_draws_one_message_that_names_the_fix_and_no_secret() {
         (receiver("", "topic_name: t, subscription_name: a/b"), Error, "up to 50 letters"),
         (receiver(";EntityPath=other", "queue_name: q"), Error, "differs from"),
         (receiver("", "queue_name: q, sub_queue: dead"), Error, "deadletter"),
-        (receiver("", "queue_name: q, receive_mode: ReceiveAndDelete"), Error, "only `PeekLock`"),
+        (receiver("", "queue_name: q, receive_mode: ReceiveAndDelete"), Notice, "only `PeekLock`"),
         (receiver("", "queue_name: q, use_sessions: true, sub_queue: deadletter"), Error, "has no sessions"),
         (receiver("", "queue_name: q, prefetch_count: 0"), Error, "from 1 to 5000"),
         (receiver("", "queue_name: q, lock_duration: 30s"), Notice, "when its lock ends"),

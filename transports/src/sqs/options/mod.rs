@@ -23,14 +23,17 @@ pub const KEYS: TransportKeys = {
     const REGION: Key = Key::new("region", Text, "The AWS region. Default: that of `queue_url`, the environment or the profile.");
     const ENDPOINT: Key = Key::new("endpoint", Text, "The service's URL, for an emulator or a VPC endpoint.");
     const PROFILE: Key = Key::new("profile", Text, "The AWS profile to take credentials from. Default: the standard chain.");
-    const CREDENTIALS: Key = Key::new("credentials_uri", Refused, "credentials come from AWS's standard chain, or from `profile`");
+    const CREDENTIALS: Key = Key::new("credentials_uri", Refused, "put the key pair under `[NAME]` in `~/.aws/credentials`, and write `profile: NAME`");
+    const BY_NAME: &str = "queues are not searched for; write `queue_name: NAME`, and remove a binding's `address: sqs:queue`";
+    const TAGS: Key = Key::new("queue_tags", Refused, BY_NAME);
+    const PREFIX: Key = Key::new("queue_name_prefix", Refused, BY_NAME);
     const BACKOFF: &str = "a failed poll is repeated after 100 ms, doubling to 10 s";
     const POISON: &str = "a message that cannot be read goes to the dead-letter queue";
     TransportKeys {
         session: None,
         topic: None,
         receiver: &[
-            QUEUE_URL, QUEUE_NAME, REGION, ENDPOINT, PROFILE, CREDENTIALS,
+            QUEUE_URL, QUEUE_NAME, REGION, ENDPOINT, PROFILE, CREDENTIALS, TAGS, PREFIX,
             Key::new("wait_time_seconds", Any, "How long a poll waits for messages, from 0 to 20. Default: 20."),
             Key::new("visibility_timeout", Any, "For how many seconds at a time a held message is hidden. Default: 30."),
             Key::new("max_concurrent_polls", Integer, "The most polls at once, from 1 to 64. Default: 8."),
@@ -45,7 +48,7 @@ pub const KEYS: TransportKeys = {
             Key::new("poison_drop_without_dlq", Ignored, POISON),
         ],
         sender: &[
-            QUEUE_URL, QUEUE_NAME, REGION, ENDPOINT, PROFILE, CREDENTIALS,
+            QUEUE_URL, QUEUE_NAME, REGION, ENDPOINT, PROFILE, CREDENTIALS, TAGS, PREFIX,
             Key::new("message_group_id", Text, "The group of messages that have no `group_id`. Default: one for each shard key."),
             Key::new("delay_seconds", Any, "How long a sent message stays hidden, from 0 to 900. Default: the queue's delay."),
             Key::new("max_message_bytes", Size, "The queue's limit on a message with its attributes. Default: 1MiB."),
@@ -140,6 +143,7 @@ impl SenderOptions {
         let group_rule = "a group id has up to 128 printable ASCII characters and no space";
         let size = options
             .get("max_message_bytes")
+            .filter(|setting| setting.text() != Some("0"))
             .and_then(|setting| setting.size(1024..=MESSAGE_BYTES_MAX as u64));
         Self {
             name: format!("sender {:?}", endpoint.id),

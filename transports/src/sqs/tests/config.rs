@@ -95,7 +95,7 @@ fn each_mistake_draws_one_message_that_names_the_fix_and_no_secret() {
         (
             sender("credentials_uri: 'file://secret'", "out"),
             Error,
-            "standard chain",
+            "`profile: NAME`",
         ),
         (sender("", ""), Error, "no queue is named"),
         (sender("", "a/b"), Error, "up to 80 letters"),

@@ -129,8 +129,16 @@ impl Parser<'_> {
 
     fn pattern(&mut self) -> Result<TextTest> {
         const ONE_CHARACTER: &str = "ESCAPE takes a string of one character; write `ESCAPE '!'`";
+        // TIBCO EMS allows the parentheses.
+        let is_bracketed = self.accept(&Token::Open);
         let offset = self.offset();
         let pattern = self.string("LIKE needs a pattern in single quotes; write `LIKE 'a%'`")?;
+        if is_bracketed {
+            self.expect(
+                &Token::Close,
+                "LIKE takes one pattern; add `)`, and join several tests with OR",
+            )?;
+        }
         let mut escape = None;
         if self.accept(&Token::Keyword(Keyword::Escape)) {
             let error = self.error(ONE_CHARACTER);

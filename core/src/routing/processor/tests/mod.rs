@@ -1,6 +1,7 @@
 //! Processors are written in YAML and messages as lines, as users write them.
 
 mod chains;
+mod guards;
 mod masking;
 mod payloads;
 mod transforms;

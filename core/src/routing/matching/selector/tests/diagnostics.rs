@@ -30,6 +30,7 @@ fn errors_point_at_the_cause_and_name_the_fix() {
         ("p IN (^)", "only strings"),
         ("p IN ('a' ^'b')", "add `,`"),
         ("p IN ^'a'", "parentheses"),
+        ("p LIKE ('a'^, 'b')", "one pattern"),
         ("p LIKE ^7", "single quotes"),
         ("p LIKE 'a' ESCAPE ^'ab'", "one character"),
         ("p LIKE ^'a!' ESCAPE '!'", "double it"),

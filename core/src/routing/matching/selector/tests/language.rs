@@ -29,7 +29,7 @@ fn logic_follows_the_truth_tables() {
 fn the_specifications_examples_hold() {
     let texts = |values: &[&'static str]| values.iter().map(|text| Value::from(*text)).collect();
     let numbers = |values: &[i64]| values.iter().map(|number| Value::from(*number)).collect();
-    let cases: [(&str, Vec<Value<'_>>, Vec<Value<'_>>); 6] = [
+    let cases: [(&str, Vec<Value<'_>>, Vec<Value<'_>>); 7] = [
         (
             "BETWEEN 15 AND 19",
             numbers(&[15, 17, 19]),
@@ -40,6 +40,7 @@ fn the_specifications_examples_hold() {
             texts(&["UK", "France"]),
             texts(&["Peru", "uk"]),
         ),
+        ("LIKE ('12%')", texts(&["12", "123"]), texts(&["312"])),
         ("LIKE '12%3'", texts(&["123", "12993"]), texts(&["1234"])),
         (
             "LIKE 'l_se'",
