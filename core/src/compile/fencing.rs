@@ -50,7 +50,7 @@ pub(super) fn check<'a>(
                 ),
                 false => format!(
                     "every replica would get its own copy of each message of receiver \"{}\"; give {} `session_mode: exclusive`, \
-                     subscribe to `$share/GROUP/FILTER`, or set `policy: {{allow_unfenced: true}}` if only one replica runs this route",
+                     share the subscription (`$share/GROUP/FILTER`, or `queue_group` on NATS), or set `policy: {{allow_unfenced: true}}` if only one replica runs this route",
                     receiver.id, link.name
                 ),
             };

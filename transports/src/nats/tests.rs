@@ -29,7 +29,7 @@ fn each_mistake_draws_one_message_that_names_the_fix_and_no_secret() {
         (Parts { topics: "{topic: 'a.>.b'}", ..GOOD }, Error, "last level"),
         (Parts { receiver: "", ..GOOD }, Error, "durable"),
         (Parts { receiver: "durable: a.b", ..GOOD }, Error, "no space"),
-        (Parts { receiver: "jetstream: false", ..GOOD }, Warning, "can lose messages"),
+        (Parts { receiver: "jetstream: false, queue_group: g", ..GOOD }, Warning, "can lose messages"),
         (Parts { sender: "jetstream: false", ..GOOD }, Warning, "can lose messages"),
         (Parts { address: "a b", ..GOOD }, Error, "no space"),
         (Parts { address: "a..b", ..GOOD }, Error, "no empty level"),

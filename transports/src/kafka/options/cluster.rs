@@ -15,7 +15,7 @@ const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[Key] = &[
-    Key::new("brokers", Shape::List(&Shape::Text), "Some brokers of the cluster, each as `host:port`."),
+    Key::new("brokers", Shape::Any, "Some brokers of the cluster, each as `host:port`, in a list or with commas between them."),
     Key::new("tls", Shape::Section(tls::KEYS), "Turns TLS on. `enable: true` trusts the system's authorities."),
     Key::new("sasl", Shape::Section(&[
         Key::new("mechanism", Shape::Text, "`PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."),
@@ -149,7 +149,10 @@ impl Cluster {
 }
 
 fn read_brokers(session: &Section<'_>, is_tls: bool) -> Vec<(String, u16)> {
-    let settings = session.list("brokers");
+    let settings = match session.get("brokers") {
+        Some(single) if single.node.scalar().is_some() => vec![single],
+        _ => session.list("brokers"),
+    };
     if settings.is_empty() {
         session.error(
             "`options.session.brokers` is missing; add it, as in `brokers: [\"localhost:9092\"]`",
