@@ -113,7 +113,6 @@ impl SegmentBuilder {
         if listing_bytes == 0 {
             return;
         }
-        self.preamble.clear();
         stamp.put(&mut self.preamble);
         record::encode(envelope, &[], &mut self.preamble);
         let payload = envelope.payload();
@@ -128,6 +127,9 @@ impl SegmentBuilder {
         }
         let offset = self.buffer.len();
         self.buffer.extend_from_slice(&self.preamble);
+        // It holds the whole original of a changed message.
+        self.preamble.clear();
+        self.preamble.shrink_to(BUFFER_BYTES);
         self.buffer.extend_from_slice(payload);
         for destination in destinations {
             let (route, binding) = self.enter(destination);
@@ -250,7 +252,6 @@ impl SegmentBuilder {
         });
         self.next_id += 1;
         self.directory_bytes = 0;
-        self.preamble.shrink_to(BUFFER_BYTES);
     }
 
     /// A small segment is copied, so that it holds no more memory than it is counted for.

@@ -51,10 +51,20 @@ fn a_backlog_of_large_messages_over_many_bindings_stays_on_disk() {
 
 #[test]
 fn the_memory_of_one_large_document_is_given_back() {
+    large_document_leaves_nothing("direct_hold");
+}
+
+#[test]
+fn the_memory_of_one_large_document_is_given_back_by_the_outbox() {
+    large_document_leaves_nothing("shared_outbox");
+}
+
+fn large_document_leaves_nothing(delivery_mode: &str) {
     let rig = Rig::start();
     let transform = json!([{"id": "copy", "type": "transform", "mappings": [{"source": "$.last", "target": "$.copy"}]}]);
     let config = rig
         .config()
+        .set("routes.main.delivery_mode", delivery_mode)
         .set("processors", transform)
         .set("routes.main.processors", json!(["copy"]));
     let mut router = Router::new(config).shards(1).started();
