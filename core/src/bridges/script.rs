@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use super::vocabulary::Opening;
 use super::{Bridge, Command, CommandError};
 use crate::message::excerpt;
 
@@ -151,7 +152,7 @@ impl Script {
     }
 
     fn answer(&mut self, bridge: Bridge, text: &str) -> Vec<Step> {
-        let is_command = !matches!(Command::parse(text), Err(CommandError::Invalid(_)));
+        let is_command = !Opening::of(text).verb.is_empty();
         let mut steps = match answer_in(text) {
             Some(true) => return self.confirmed(bridge),
             Some(false) => return vec![Step::Answered(false)],

@@ -98,6 +98,9 @@ fn a_script_deletes_unless_what_follows_may_be_a_no() {
         [&deleted[..], &[Step::Run(2, Command::Commit)]].concat()
     );
     assert_eq!(steps("n"), [Step::Ask, Step::Answered(false)]);
+    assert!(
+        matches!(&steps("create bridge sorce=A")[3..], [Step::Fail(2, cause)] if cause.contains("sorce"))
+    );
     assert!(matches!(steps("nope")[..], [Step::Ask, Step::Fail(1, _)]));
 }
 
