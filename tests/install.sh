@@ -96,6 +96,7 @@ debian openssl openssl
 debian curl curl
 debian nats-server nats-server
 debian kcat kcat
+compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || debian postgres postgresql
 debian etcd etcd-server
 debian chromium chromium
 debian chromedriver chromium-driver

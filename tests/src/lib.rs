@@ -17,7 +17,7 @@ pub use support::browser::Browser;
 pub use support::config::Config;
 pub use support::router::{Io, Router, shardbridge};
 pub use support::small_disk::SmallDisk;
-pub use support::{amqp10, etcd, http, kafka, mqtt, servicebus, sqs};
+pub use support::{amqp10, etcd, http, kafka, mqtt, postgres, servicebus, sqs};
 
 /// Turns each `fn name(io: Io)` into the tests `name::uring`, `name::epoll` and `name::glommio`.
 #[macro_export]

@@ -20,7 +20,7 @@ const LAYERS: [(&str, &str); 6] = [
     ),
     (
         "transports",
-        "net common edge mqtt amqp091 amqp10 http servicebus sqs kafka nats etcd stdio embedded",
+        "net common edge mqtt amqp091 amqp10 http servicebus sqs kafka nats etcd postgres stdio embedded",
     ),
     (
         "tools",

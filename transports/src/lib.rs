@@ -33,6 +33,8 @@ pub mod mqtt;
 #[cfg(feature = "nats")]
 pub mod nats;
 mod net;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "servicebus")]
 pub mod servicebus;
 #[cfg(feature = "sqs")]
@@ -49,6 +51,13 @@ pub const ETCD: Option<cluster::ReadOptions> = Some(etcd::read);
 /// The etcd client, if this build has the HTTP client that it runs on.
 #[cfg(not(feature = "http"))]
 pub const ETCD: Option<cluster::ReadOptions> = None;
+
+/// The PostgreSQL client, if this build has it.
+#[cfg(feature = "postgres")]
+pub const POSTGRES: Option<cluster::ReadOptions> = Some(postgres::read);
+/// The PostgreSQL client, if this build has it.
+#[cfg(not(feature = "postgres"))]
+pub const POSTGRES: Option<cluster::ReadOptions> = None;
 
 /// Every transport of this build.
 pub fn built_in() -> Vec<Arc<dyn Transport>> {

@@ -15,7 +15,7 @@ pub(super) fn check<'a>(
     lease: &LeaseStore,
     clustered: Option<&Setting<'_>>,
 ) {
-    let shares_leases = matches!(lease, LeaseStore::Etcd(_));
+    let shares_leases = matches!(lease, LeaseStore::Shared(_));
     let is_clustered = shares_leases || clustered.is_some();
     let exclusive = links
         .iter()

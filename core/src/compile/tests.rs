@@ -477,7 +477,7 @@ fn one_wrong_setting_draws_one_error() {
             "stores: {dlq: {type: dynamodb, options: {table_name: t}}}",
             "remove this store",
         ),
-        ("stores: {lease: {type: dynamodb}}", "type: etcd"),
+        ("stores: {lease: {type: dynamodb}}", "type: postgres"),
         ("stores: {dlq: {type: etcd}}", "one of redb"),
         ("stores: {lease: {type: etcd}}", "no etcd client"),
         (

@@ -22,6 +22,8 @@ pub struct Extensions {
     pub processors: BTreeMap<String, Arc<dyn Processor>>,
     /// For `stores.lease` with `type: etcd`.
     pub etcd: Option<cluster::ReadOptions>,
+    /// For `stores.lease` with `type: postgres`.
+    pub postgres: Option<cluster::ReadOptions>,
 }
 
 impl Extensions {

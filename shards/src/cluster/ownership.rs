@@ -12,8 +12,6 @@ use super::records::Author;
 pub struct Ownership {
     /// This replica's name.
     pub instance_id: String,
-    /// Whether a lease store decides, rather than this process alone.
-    pub is_clustered: bool,
     /// The live replicas, sorted by name.
     pub replicas: Vec<Replica>,
     /// This replica's exclusive sessions and any that others own, sorted by id.

@@ -52,7 +52,6 @@ impl Solo {
         sessions.sort_by(|left, right| left.session.cmp(&right.session));
         Ownership {
             instance_id: self.instance_id.clone(),
-            is_clustered: false,
             replicas: vec![Replica {
                 instance_id: self.instance_id.clone(),
                 is_us: true,

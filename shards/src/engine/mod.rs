@@ -302,7 +302,7 @@ impl Unstarted {
             reloading: Arc::default(),
             is_stopping: Arc::default(),
             is_halted: Arc::default(),
-            is_replica: receive && matches!(plan.settings.lease, LeaseStore::Etcd(_)),
+            is_replica: receive && matches!(plan.settings.lease, LeaseStore::Shared(_)),
             clock: Clock::start(),
         };
         Ok(Self {

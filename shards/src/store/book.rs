@@ -15,7 +15,7 @@ pub enum LedgerError {
     #[error(transparent)]
     Store(#[from] StoreError),
     /// etcd did not serve a request.
-    #[error("cannot use the ledger of subscriptions in etcd: {0}")]
+    #[error("cannot use the ledger of subscriptions in the lease store: {0}")]
     Cluster(String),
     /// What is stored cannot be read.
     #[error(

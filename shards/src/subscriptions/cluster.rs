@@ -99,7 +99,7 @@ impl Book for ClusterBook {
 
 fn decode(entry: &Entry) -> Result<LedgerPage, LedgerError> {
     LedgerPage::decode(&entry.value).map_err(|detail| LedgerError::Unreadable {
-        place: format!("etcd's key {:?}", entry.key),
+        place: format!("the lease store's key {:?}", entry.key),
         detail,
     })
 }

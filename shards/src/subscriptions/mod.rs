@@ -60,8 +60,8 @@ impl Ledgers {
         file.pages()?;
         let cluster = match &settings.lease {
             LeaseStore::Embedded(_) => None,
-            LeaseStore::Etcd(etcd) => Some(keep(Arc::new(ClusterBook::new(
-                etcd.connector.clone(),
+            LeaseStore::Shared(store) => Some(keep(Arc::new(ClusterBook::new(
+                store.connector.clone(),
                 &settings.id,
             )))?),
         };

@@ -65,6 +65,7 @@ pub(crate) fn locate_router(
 pub(crate) fn built_in() -> Extensions {
     Extensions {
         etcd: shardbridge_transports::ETCD,
+        postgres: shardbridge_transports::POSTGRES,
         ..Extensions::with_transports(shardbridge_transports::built_in())
     }
 }

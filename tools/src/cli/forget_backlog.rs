@@ -27,11 +27,13 @@ pub(super) struct ForgetBacklog {
 impl ForgetBacklog {
     pub fn execute(self, data_dir: Option<&Path>) -> anyhow::Result<()> {
         let settings = config_file::load(&self.config, data_dir)?.plan.settings;
-        let LeaseStore::Etcd(cluster) = &settings.lease else {
-            let cause = "only a cluster records backlogs, and `stores.lease` is not etcd";
+        let LeaseStore::Shared(cluster) = &settings.lease else {
+            let cause =
+                "only a cluster records backlogs, and `stores.lease` is not etcd or PostgreSQL";
             return Err(Usage(cause.to_owned()).into());
         };
-        let mut store = (cluster.connector.open()).context("cannot start the etcd client")?;
+        let mut store =
+            (cluster.connector.open()).context("cannot start the lease store's client")?;
         let forgotten = forget_stranded(&mut *store, &settings.id, &self.replica)?;
         ensure!(
             !forgotten.is_empty(),

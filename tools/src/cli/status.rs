@@ -12,7 +12,7 @@ use crate::base::failure::Output;
 use crate::base::text::{counted, escape, escape_json, grouped};
 use crate::control::{Access, Request};
 use crate::observe::status::{
-    self, Binding, Link, LinkState, Readiness, Route, RouteState, Status, Store,
+    self, Binding, Link, LinkState, Readiness, Route, RouteState, Status,
 };
 
 #[derive(Args)]
@@ -98,10 +98,7 @@ fn print_summary(status: &Status, out: &mut dyn Write) -> io::Result<()> {
             ),
         )?;
     }
-    let store = match cluster.store {
-        Store::Embedded => "embedded",
-        Store::Etcd => "etcd",
-    };
+    let store = &*cluster.store;
     match &cluster.store_error {
         Some(cause) => line(
             "leases",
@@ -109,7 +106,7 @@ fn print_summary(status: &Status, out: &mut dyn Write) -> io::Result<()> {
         )?,
         None => line("leases", store)?,
     }
-    if cluster.store == Store::Etcd && !cluster.replicas.is_empty() {
+    if store != "embedded" && !cluster.replicas.is_empty() {
         let names: Vec<_> = (cluster.replicas.iter())
             .map(|replica| {
                 let remark = if replica.leaving { " (leaving)" } else { "" };

@@ -105,34 +105,38 @@ fn compare<'a>(pages: &'a Pages, holdings: &'a [Holdings], settings: &Settings) 
     let mut states = BTreeMap::new();
     let mut configured = BTreeSet::new();
     for held in holdings {
-        let is_in_etcd = is_in_etcd(held, settings);
-        configured.insert((&held.key, is_in_etcd));
+        let is_shared = is_shared(held, settings);
+        configured.insert((&held.key, is_shared));
         let entries = held.entries.iter();
-        states.extend(entries.map(|filter| ((&held.key, is_in_etcd, filter), "unrecorded")));
+        states.extend(entries.map(|filter| ((&held.key, is_shared, filter), "unrecorded")));
     }
-    for (pages, is_in_etcd) in [(&pages.embedded, false), (&pages.cluster, true)] {
+    for (pages, is_shared) in [(&pages.embedded, false), (&pages.cluster, true)] {
         for LedgerPage { key, entries } in pages {
             let unwanted = if key.is_of_positions() {
                 "position"
-            } else if configured.contains(&(key, is_in_etcd)) {
+            } else if configured.contains(&(key, is_shared)) {
                 "leftover"
             } else {
                 "orphaned"
             };
             for filter in entries {
-                (states.entry((key, is_in_etcd, filter)))
+                (states.entry((key, is_shared, filter)))
                     .and_modify(|state| *state = "current")
                     .or_insert(unwanted);
             }
         }
     }
     (states.into_iter())
-        .map(|((key, is_in_etcd, filter), state)| Row {
+        .map(|((key, is_shared, filter), state)| Row {
             session: &key.session,
             client_id: &key.identity,
             filter,
             state,
-            store: if is_in_etcd { "etcd" } else { "embedded" },
+            store: if is_shared {
+                settings.lease.name()
+            } else {
+                "embedded"
+            },
         })
         .collect()
 }
@@ -210,7 +214,7 @@ fn batches(filters: &BTreeSet<String>) -> Vec<BTreeSet<String>> {
 fn seed(settings: &Settings, held: &Holdings, entries: BTreeSet<String>) -> anyhow::Result<u64> {
     const COMMAND: &str = "subscriptions seed";
     let is_volatile =
-        settings.managed_subscriptions == StoreLocation::Memory && !is_in_etcd(held, settings);
+        settings.managed_subscriptions == StoreLocation::Memory && !is_shared(held, settings);
     let access = match Access::open(settings, COMMAND)? {
         Access::Files(..) if is_volatile => bail!(Usage(
             "`stores.managed_subscriptions` is a `memory` store; seed it while the router runs"
@@ -234,8 +238,8 @@ fn holdings(plan: &Plan) -> Vec<Holdings> {
     links.filter_map(|link| link.connector.holdings()).collect()
 }
 
-fn is_in_etcd(held: &Holdings, settings: &Settings) -> bool {
-    held.is_exclusive && matches!(settings.lease, LeaseStore::Etcd(_))
+fn is_shared(held: &Holdings, settings: &Settings) -> bool {
+    held.is_exclusive && matches!(settings.lease, LeaseStore::Shared(_))
 }
 
 fn ask<T: DeserializeOwned>(access: Access<'_>, request: &Request) -> anyhow::Result<T> {

@@ -1,4 +1,4 @@
-//! `stores.lease`: an embedded store like the others, or etcd.
+//! `stores.lease`: an embedded store like the others, etcd or PostgreSQL.
 
 use std::time::Duration;
 
@@ -12,23 +12,31 @@ const TTL_SECONDS_MAX: u64 = 3600;
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[Key] = &[
-    Key::new("type", Shape::Choice(&["redb", "etcd", "memory", "sqlite"]), "The kind of store; `redb` by default, which serves one replica. `etcd` serves several."),
+    Key::new("type", Shape::Choice(&["redb", "etcd", "postgres", "memory", "sqlite"]), "The kind of store; `redb` by default, which serves one replica. `etcd` and `postgres` serve several."),
     Key::new("options", Shape::Section(OPTION_KEYS), "Its place."),
 ];
 
 #[rustfmt::skip]
 const OPTION_KEYS: &[Key] = &[
     Key::new("endpoints", Shape::Any, "etcd: the client URLs of its members, as a list or with commas between them."),
-    Key::new("lease_ttl", Shape::Duration, "etcd: how long a replica keeps its sessions without renewing; 5s by default."),
-    Key::new("tls", Shape::Section(TLS_KEYS), "etcd: the certificates for `https://` endpoints."),
-    Key::new("username", Shape::Text, "etcd: the user to log in as."),
-    Key::new("password", Shape::Text, "etcd: the user's password."),
+    Key::new("url", Shape::Text, "postgres: the database, as `postgres://USER@HOST/DATABASE`."),
+    Key::new("lease_ttl", Shape::Duration, "etcd, postgres: how long a replica keeps its sessions without renewing; 5s by default."),
+    Key::new("tls", Shape::Section(TLS_KEYS), "etcd, postgres: the certificates."),
+    Key::new("username", Shape::Text, "etcd, postgres: the user to log in as."),
+    Key::new("password", Shape::Text, "etcd, postgres: the user's password."),
     super::PATH,
     super::ACKNOWLEDGE_VOLATILE,
     super::ACKNOWLEDGE_SINGLE_REPLICA,
     super::STALE_CLAIM_DURATION,
     super::RETENTION,
 ];
+
+/// A store that replicas share.
+#[derive(Clone, Copy)]
+pub(in crate::compile) enum Shared {
+    Etcd,
+    Postgres,
+}
 
 pub(super) fn read(
     store: &Section<'_>,
@@ -37,11 +45,16 @@ pub(super) fn read(
 ) -> LeaseStore {
     let stand_in = LeaseStore::Embedded(StoreLocation::DataDir);
     let options = store.section("options");
-    let kinds = [&super::KINDS[..], &[("etcd", Kind::Etcd)]].concat();
+    let shared = [
+        ("etcd", Kind::Shared(Shared::Etcd)),
+        ("postgres", Kind::Shared(Shared::Postgres)),
+    ];
+    let kinds = [&super::KINDS[..], &shared].concat();
     let kind = store.get("type");
     match kind.as_ref().map(|kind| (kind, kind.choice(&kinds))) {
-        Some((kind, Some(Kind::Etcd))) => {
-            read_etcd(kind, &options, settings, extensions).map_or(stand_in, LeaseStore::Etcd)
+        Some((kind, Some(Kind::Shared(shared)))) => {
+            read_shared(shared, kind, &options, settings, extensions)
+                .map_or(stand_in, LeaseStore::Shared)
         }
         Some((kind, Some(Kind::Memory)))
             if options.get("acknowledge_single_replica").is_some()
@@ -56,37 +69,47 @@ pub(super) fn read(
         None if store.is_misspelt("type") => stand_in,
         _ => {
             let of_etcd = ["endpoints", "tls", "username", "password"];
-            if let Some(stray) = of_etcd.iter().find_map(|key| options.get(key)) {
+            if let Some(url) = options.get("url") {
+                url.error("`url` is an option of PostgreSQL; add `type: postgres` beside `options`, or remove it");
+            } else if let Some(stray) = of_etcd.iter().find_map(|key| options.get(key)) {
                 stray.error(format!(
                     "`{}` is an option of etcd; add `type: etcd` beside `options`, or remove it",
                     stray.name
                 ));
             } else if let Some(ttl) = options.get("lease_ttl") {
-                ttl.notice("`lease_ttl` has no effect without `type: etcd`");
+                ttl.notice("`lease_ttl` has no effect without `type: etcd` or `type: postgres`");
             }
             LeaseStore::Embedded(super::locate(store))
         }
     }
 }
 
-fn read_etcd(
+fn read_shared(
+    shared: Shared,
     kind: &Setting<'_>,
     options: &Section<'_>,
     settings: &Settings,
     extensions: &Extensions,
 ) -> Option<ClusterSettings> {
-    let of_embedded = ["path", "acknowledge_volatile"];
-    for stray in of_embedded.iter().filter_map(|key| options.get(key)) {
-        stray.error(format!("etcd has no `{}`; remove it", stray.name));
+    let (name, feature, client, others_key) = match shared {
+        Shared::Etcd => ("etcd", "http", extensions.etcd, "url"),
+        Shared::Postgres => ("postgres", "postgres", extensions.postgres, "endpoints"),
+    };
+    let foreign = ["path", "acknowledge_volatile", others_key];
+    for stray in foreign.iter().filter_map(|key| options.get(key)) {
+        stray.error(format!("{name} has no `{}`; remove it", stray.name));
     }
     let lease_ttl = options
         .get("lease_ttl")
         .map_or(Some(TTL_DEFAULT), |ttl| read_ttl(&ttl));
-    let Some(read_options) = extensions.etcd else {
-        kind.error("this build has no etcd client; build with the cargo feature `http`");
+    let Some(read_options) = client else {
+        kind.error(format!(
+            "this build has no {name} client; build with the cargo feature `{feature}`"
+        ));
         return None;
     };
     Some(ClusterSettings {
+        kind: name,
         connector: read_options(options, &settings.id)?,
         lease_ttl: lease_ttl?,
     })
@@ -97,7 +120,7 @@ fn read_ttl(setting: &Setting<'_>) -> Option<Duration> {
     let is_valid = ttl.subsec_nanos() == 0 && (1..=TTL_SECONDS_MAX).contains(&ttl.as_secs());
     if !is_valid {
         setting.error(format!(
-            "`lease_ttl` is {}, but must be whole seconds, as etcd counts in those, from 1s to {TTL_SECONDS_MAX}s",
+            "`lease_ttl` is {}, but must be whole seconds, from 1s to {TTL_SECONDS_MAX}s",
             setting.shown()
         ));
     }

@@ -95,7 +95,7 @@ pub(super) enum Kind {
     Redb,
     Sqlite,
     Memory,
-    Etcd,
+    Shared(lease::Shared),
 }
 
 /// What every store can be.
@@ -136,7 +136,7 @@ fn refuse_dynamodb(store: &Section<'_>, name: &str) -> bool {
         return false;
     };
     kind.error(match name {
-        "lease" => "DynamoDB is not supported; for several replicas write `lease: {type: etcd, options: {endpoints: [http://HOST:2379]}}`, and for one remove this store",
+        "lease" => "DynamoDB is not supported; for several replicas write `lease: {type: postgres, options: {url: postgres://USER@HOST/DATABASE}}`, and for one remove this store",
         _ => "DynamoDB is not supported; remove this store, to have it in each replica's data directory, and put that on a disk that outlasts the host",
     });
     true
@@ -166,7 +166,7 @@ pub(super) fn locate(store: &Section<'_>) -> StoreLocation {
             }
             Some(Kind::Sqlite) => kind
                 .notice("`sqlite` selects the embedded store, redb, whose `path` is a directory"),
-            Some(Kind::Redb | Kind::Etcd) | None => {}
+            Some(Kind::Redb | Kind::Shared(_)) | None => {}
         }
     }
     let Some(path) = path else {

@@ -12,13 +12,25 @@ use crate::ports::cluster::Connector;
 pub enum LeaseStore {
     /// On this host, for one replica.
     Embedded(StoreLocation),
-    /// In etcd, for any number of replicas.
-    Etcd(ClusterSettings),
+    /// In etcd or PostgreSQL, for any number of replicas.
+    Shared(ClusterSettings),
+}
+
+impl LeaseStore {
+    /// `embedded`, or the `type` of a shared store.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Embedded(_) => "embedded",
+            Self::Shared(cluster) => cluster.kind,
+        }
+    }
 }
 
 /// The options of a store that replicas share.
 #[derive(Clone)]
 pub struct ClusterSettings {
+    /// Its `type` in the config.
+    pub kind: &'static str,
     /// How long a replica's lease lasts without renewal, in whole seconds.
     pub lease_ttl: Duration,
     /// Opens clients. It holds the endpoints and the secrets.
@@ -27,7 +39,7 @@ pub struct ClusterSettings {
 
 impl PartialEq for ClusterSettings {
     fn eq(&self, other: &Self) -> bool {
-        self.lease_ttl == other.lease_ttl
+        (self.kind, self.lease_ttl) == (other.kind, other.lease_ttl)
             && self.connector.fingerprint() == other.connector.fingerprint()
     }
 }

@@ -49,7 +49,6 @@ impl Coordinator {
             .map(|(author, note)| StrandedBacklog::new(author, &note.value));
         Ownership {
             instance_id: self.instance_id.clone(),
-            is_clustered: true,
             replicas: replicas.collect(),
             sessions: sessions.collect(),
             stranded: stranded.collect(),

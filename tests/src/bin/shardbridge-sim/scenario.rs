@@ -270,7 +270,7 @@ impl Scenario {
         let mut plan = loaded
             .plan
             .unwrap_or_else(|| panic!("{:?} in {text}", loaded.diagnostics));
-        if let LeaseStore::Etcd(cluster) = &mut plan.settings.lease {
+        if let LeaseStore::Shared(cluster) = &mut plan.settings.lease {
             cluster.connector = Arc::new(leases.clone());
         }
         plan

@@ -1,7 +1,8 @@
-//! Several replicas on etcd.
+//! Several replicas on etcd or PostgreSQL.
 
 mod failover;
 mod outbox;
+mod postgres;
 mod recovery;
 mod rescue;
 pub mod rig;

@@ -210,20 +210,13 @@ pub(crate) struct Shard {
 /// Who owns what, as this replica last saw it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Cluster {
-    pub store: Store,
+    pub store: String,
     /// Why the store is not answering, in which case the rest may be out of date.
     pub store_error: Option<String>,
     pub replicas: Vec<Replica>,
     pub sessions: Vec<Session>,
     #[serde(default)]
     pub stranded: Vec<Stranded>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Store {
-    Embedded,
-    Etcd,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,8 +12,8 @@ use shardbridge_shards::{
 use super::busiest::ThreadWatch;
 use super::latency::Recent;
 use super::{
-    Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, Status, Store,
-    Stranded, routes,
+    Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, Status, Stranded,
+    routes,
 };
 use crate::base::lock;
 use shardbridge_core::routing::DeliveryMode;
@@ -106,7 +106,8 @@ impl Reporter {
 
     /// For a reader that needs the snapshot too, and wants both of one moment.
     pub fn status_of(&self, snapshot: &Snapshot) -> Status {
-        let (links, cluster) = (links(snapshot), cluster(&self.ownership.get()));
+        let store = self.plan().settings.lease.name();
+        let (links, cluster) = (links(snapshot), cluster(&self.ownership.get(), store));
         let usage = self.engine.outbox_usage();
 
         let is_running = snapshot.shards.iter().all(|shard| shard.is_running);
@@ -199,7 +200,7 @@ fn shard(shard: &ShardSnapshot) -> Shard {
     }
 }
 
-fn cluster(ownership: &Ownership) -> Cluster {
+fn cluster(ownership: &Ownership, store: &str) -> Cluster {
     let replicas = ownership.replicas.iter().map(|replica| Replica {
         instance_id: replica.instance_id.clone(),
         leaving: replica.is_leaving,
@@ -210,11 +211,7 @@ fn cluster(ownership: &Ownership) -> Cluster {
         token: each.owner.as_ref().map(|owner| owner.token),
     });
     Cluster {
-        store: if ownership.is_clustered {
-            Store::Etcd
-        } else {
-            Store::Embedded
-        },
+        store: store.into(),
         store_error: ownership.store_error.clone(),
         replicas: replicas.collect(),
         sessions: sessions.collect(),

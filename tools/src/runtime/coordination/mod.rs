@@ -38,8 +38,8 @@ impl Coordination {
                 tokens: TokenFile::new(location, &settings.data_dir),
                 view,
             },
-            LeaseStore::Etcd(_) if redrive_only => Self::Bystander,
-            LeaseStore::Etcd(cluster) => {
+            LeaseStore::Shared(_) if redrive_only => Self::Bystander,
+            LeaseStore::Shared(cluster) => {
                 let identity = identity(instance_id, data_dir)?;
                 let coordinator =
                     Coordinator::new(&settings.id, identity, cluster.lease_ttl, engine.now());
