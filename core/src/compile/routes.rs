@@ -33,7 +33,10 @@ enum Listed<'a> {
 impl<'a> Routes<'a> {
     pub fn read(root: &Section<'a>, declared: &Declared<'a>, bindings: &Bindings<'a, '_>) -> Self {
         let example = "[{id: my-route, receiver_id: my-receiver, bindings: [my-binding]}]";
-        let is_empty = |key| root.list(key).is_empty() && !root.is_misspelt(key);
+        let is_empty = |key| match root.get(key) {
+            Some(list) => matches!(&list.node.content, Content::List(items) if items.is_empty()),
+            None => !root.is_misspelt(key),
+        };
         if root.get("bridges").is_none() && is_empty("routes") {
             // A file that has receivers and then ends may have been cut short.
             match root.get("routes").is_some()

@@ -410,6 +410,7 @@ fn a_config_may_have_no_route_unless_it_looks_cut_short() {
     for yaml in ["bridge: {id: idle}", "routes: []"] {
         assert!(expect(yaml, &["idles"]).unwrap().routes.is_empty());
     }
+    expect("routes: 5", &["must be a list"]);
     let cut = format!(
         "bridge: {{id: a}}\n{}",
         BASE.split("routes:").next().unwrap()

@@ -88,7 +88,7 @@ fn check_names_an_unset_variable_and_what_fan_out_needs() {
         &finished.stderr,
         &["bridge.yaml:", "SHARDBRIDGE_TEST_UNSET"],
     );
-    assert_line(&finished.stderr, &["bridge.yaml:", "shared_outbox"]);
+    assert_line(&finished.stderr, &["bridge.yaml:", "runs as `auto`"]);
 }
 
 #[test]
