@@ -28,19 +28,17 @@ fn trim() {
     unsafe { libc::malloc_trim(0) };
 }
 
-/// Left alone, glibc raises both thresholds to the largest block that was freed, and each thread then keeps twice that for good:
-/// 16 MiB after one message of 8 MiB. It also has eight arenas a core, and threads that come and go leave holes in all.
+/// Left alone, glibc raises both to the largest block that was freed, and each thread then keeps twice that for good:
+/// 16 MiB after one message of 8 MiB.
 #[cfg(target_env = "gnu")]
 #[expect(unsafe_code, reason = "glibc has no other way to set them")]
 fn fix_thresholds() {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    for (parameter, value) in [
-        (libc::M_ARENA_MAX, 2 * cores as i32),
+    for (threshold, size_bytes) in [
         (libc::M_MMAP_THRESHOLD, 2 << 20),
         (libc::M_TRIM_THRESHOLD, 4 << 20),
     ] {
-        // SAFETY: it takes no pointer, and the values are within the ranges that glibc allows.
-        unsafe { libc::mallopt(parameter, value) };
+        // SAFETY: it takes no pointer, and both values are within the ranges that glibc allows.
+        unsafe { libc::mallopt(threshold, size_bytes) };
     }
 }
 
