@@ -14,6 +14,7 @@ mod outage;
 mod recovery;
 mod routing;
 mod scaling;
+mod speed;
 mod streams;
 
 use crate::operator::shovel;

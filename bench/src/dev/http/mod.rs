@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::{sleep, timeout};
 
+use super::speed::Speed;
 use crate::harness::report::{Setup, parse_duration};
 use crate::harness::subject::config::DATA_DIRECTORY;
 use crate::harness::subject::{RouterOptions, Subject};
@@ -52,12 +53,6 @@ pub struct Options {
     router: RouterOptions,
 }
 
-#[derive(Clone, Copy, Serialize)]
-struct Speed {
-    messages_per_second: f64,
-    cpu_ns_per_message: f64,
-}
-
 #[derive(Serialize)]
 struct Report {
     setup: Setup,
@@ -82,10 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
         watch.count(1);
     }
     drop(watch);
-    let speed = |case: usize| Speed {
-        messages_per_second: median(rounds.iter().map(|round| round[case].messages_per_second)),
-        cpu_ns_per_message: median(rounds.iter().map(|round| round[case].cpu_ns_per_message)),
-    };
+    let speed = |case| Speed::median_of(&rounds, case);
     let report = Report {
         setup: Setup::new(&options.router),
         bare: speed(0),

@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use serde::Serialize;
 
+use super::speed::Speed;
 use crate::harness::report::Setup;
 use crate::harness::subject::{RouterOptions, Subject};
 use crate::harness::summary::median;
@@ -52,12 +53,6 @@ pub struct Options {
     router: RouterOptions,
 }
 
-#[derive(Clone, Copy, Serialize)]
-struct Speed {
-    messages_per_second: f64,
-    cpu_ns_per_message: f64,
-}
-
 #[derive(Serialize)]
 struct Comparison {
     system: System,
@@ -90,10 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
             ]);
             watch.count(1);
         }
-        let speed = |side: usize| Speed {
-            messages_per_second: median(rounds.iter().map(|round| round[side].messages_per_second)),
-            cpu_ns_per_message: median(rounds.iter().map(|round| round[side].cpu_ns_per_message)),
-        };
+        let speed = |side| Speed::median_of(&rounds, side);
         comparisons.push(Comparison {
             system,
             bare: speed(0),
