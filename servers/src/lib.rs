@@ -9,6 +9,7 @@ pub mod kafka;
 pub mod mqtt;
 pub mod nats;
 mod ports;
+pub mod postgres;
 mod process;
 mod proxy;
 pub mod rabbitmq;

@@ -11,13 +11,13 @@ mod support;
 pub use rustix::process::Signal;
 pub use shardbridge_servers::{
     Authority, Direction, Finished, Flow, Identity, Process, Proxy, Scratch, Seen, free_port,
-    holds_for, nats, profile_directory, rabbitmq, wait, wait_for, wait_until,
+    holds_for, nats, postgres, profile_directory, rabbitmq, wait, wait_for, wait_until,
 };
 pub use support::browser::Browser;
 pub use support::config::Config;
 pub use support::router::{Io, Router, shardbridge};
 pub use support::small_disk::SmallDisk;
-pub use support::{amqp10, etcd, http, kafka, mqtt, postgres, servicebus, sqs};
+pub use support::{amqp10, etcd, http, kafka, mqtt, servicebus, sqs};
 
 /// Turns each `fn name(io: Io)` into the tests `name::uring`, `name::epoll` and `name::glommio`.
 #[macro_export]

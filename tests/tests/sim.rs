@@ -29,7 +29,7 @@ fn two_hundred_seeds_keep_the_promises_and_every_kind_of_fault_fires() {
         .take_while(|line| !line.is_empty())
         .collect();
     assert!(
-        counts.len() == 23 && counts.iter().all(|line| !line.ends_with(" 0")),
+        counts.len() == 25 && counts.iter().all(|line| !line.ends_with(" 0")),
         "{summary}"
     );
 }
@@ -52,6 +52,7 @@ fn each_planted_fault_is_found_as_what_it_is() {
         ("partial-spill", &["dropped", "held up", "out of order"]),
         ("eager-return", &["out of order"]),
         ("hasty-blame", &["wrongly blamed"]),
+        ("late-takeover", &["out of order"]),
     ] {
         let (status, summary) = simulate(&format!("--seeds 200 --plant {plant}"));
         let failures: Vec<_> = summary

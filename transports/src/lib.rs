@@ -7,6 +7,7 @@
         feature = "http",
         feature = "kafka",
         feature = "nats",
+        feature = "postgres",
         feature = "servicebus",
         feature = "sqs"
     )),
@@ -43,7 +44,7 @@ pub mod stdio;
 
 use std::sync::Arc;
 
-use shardbridge_core::ports::{Transport, cluster};
+use shardbridge_core::ports::{Transport, cluster, database};
 
 /// The etcd client, if this build has the HTTP client that it runs on.
 #[cfg(feature = "http")]
@@ -54,10 +55,10 @@ pub const ETCD: Option<cluster::ReadOptions> = None;
 
 /// The PostgreSQL client, if this build has it.
 #[cfg(feature = "postgres")]
-pub const POSTGRES: Option<cluster::ReadOptions> = Some(postgres::read);
+pub const POSTGRES: Option<database::ReadOptions> = Some(postgres::read);
 /// The PostgreSQL client, if this build has it.
 #[cfg(not(feature = "postgres"))]
-pub const POSTGRES: Option<cluster::ReadOptions> = None;
+pub const POSTGRES: Option<database::ReadOptions> = None;
 
 /// Every transport of this build.
 pub fn built_in() -> Vec<Arc<dyn Transport>> {

@@ -11,6 +11,7 @@ mod http;
 mod idle;
 mod many_routes;
 mod outage;
+mod postgres;
 mod recovery;
 mod routing;
 mod scaling;
@@ -25,6 +26,8 @@ pub enum Command {
     Auto(auto::Options),
     /// Builds a backlog while the sink is down, kills and restarts the router, and measures the drain
     Backlog(backlog::Options),
+    /// Measures the outbox in PostgreSQL: its rate beside the embedded one, a takeover, and its size once drained
+    Postgres(postgres::Options),
     /// Measures the memory and CPU time of a connected router that has nothing to do
     Idle(idle::Options),
     /// Measures one routing decision in each language, by the count of rules and the payload's size
@@ -61,6 +64,7 @@ impl Command {
         match self {
             Self::Auto(options) => auto::run(options),
             Self::Backlog(options) => backlog::run(options),
+            Self::Postgres(options) => postgres::run(options),
             Self::Idle(options) => idle::run(options),
             Self::Routing(options) => routing::run(options),
             Self::Expressions(options) => expressions::run(options),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::plan::PlannedLink;
-use crate::ports::settings::LeaseStore;
+use crate::ports::settings::{LeaseStore, Settings};
 use crate::routing::Route;
 use crate::syntax::{Section, Setting};
 
@@ -12,10 +12,10 @@ use crate::syntax::{Section, Setting};
 pub(super) fn check<'a>(
     routes: impl Iterator<Item = (&'a Section<'a>, &'a Arc<Route>)>,
     links: &[PlannedLink],
-    lease: &LeaseStore,
+    settings: &Settings,
     clustered: Option<&Setting<'_>>,
 ) {
-    let shares_leases = matches!(lease, LeaseStore::Shared(_));
+    let shares_leases = matches!(settings.lease, LeaseStore::Shared(_));
     let is_clustered = shares_leases || clustered.is_some();
     let exclusive = links
         .iter()
@@ -37,7 +37,26 @@ pub(super) fn check<'a>(
         }
     }
 
+    let mut first_users = HashMap::new();
     for (entry, route) in routes {
+        let is_owned = !unfenced_by_receiver.contains_key(&route.receiver_id);
+        for binding in route
+            .bindings
+            .iter()
+            .filter(|_| settings.outbox.is_shared())
+        {
+            let (other, was_owned) = *first_users
+                .entry(&binding.id)
+                .or_insert((&route.id, is_owned));
+            if was_owned != is_owned {
+                entry.error(format!(
+                    "it shares binding \"{}\" with route \"{other}\", and only one of them has an exclusive source. In a shared outbox \
+                     a binding's backlog either moves with a session or stays with its replica; give this route a binding of its own, \
+                     which can have the same sender",
+                    binding.id
+                ));
+            }
+        }
         let Some((link, receiver)) = unfenced_by_receiver.get(&route.receiver_id) else {
             continue;
         };

@@ -229,12 +229,7 @@ fn compile(root: &Section<'_>, bridges: Option<&Bridges>, extensions: &Extension
         );
         coupling::warn(entries().zip(&compiled), &links.in_use);
         let mode = clustered.as_ref();
-        fencing::check(
-            entries().zip(&compiled),
-            &links.in_use,
-            &settings.lease,
-            mode,
-        );
+        fencing::check(entries().zip(&compiled), &links.in_use, &settings, mode);
     }
     let bridges = bridges.map(|bridges| bridges.plan(root, &links, &settings, extensions));
     Plan {

@@ -5,6 +5,7 @@
 
 pub mod bridging;
 pub mod cluster;
+pub mod database;
 mod io;
 pub mod ledger;
 mod link;

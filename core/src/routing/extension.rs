@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::message::json::{Body, Path};
 use crate::message::{Envelope, Value};
-use crate::ports::{Transport, cluster};
+use crate::ports::{Transport, cluster, database};
 
 /// Everything that a config can name besides the built-in resolvers and processors.
 #[derive(Clone, Default)]
@@ -22,8 +22,8 @@ pub struct Extensions {
     pub processors: BTreeMap<String, Arc<dyn Processor>>,
     /// For `stores.lease` with `type: etcd`.
     pub etcd: Option<cluster::ReadOptions>,
-    /// For `stores.lease` with `type: postgres`.
-    pub postgres: Option<cluster::ReadOptions>,
+    /// For a store with `type: postgres`.
+    pub postgres: Option<database::ReadOptions>,
 }
 
 impl Extensions {

@@ -11,7 +11,7 @@ use shardbridge_core::ports::settings::StoreLocation;
 
 use crate::shard::{FoundBacklog, OutboxSetup};
 use crate::store::StoreError;
-use crate::store::outbox::{OutboxFile, Outboxes, SegmentBuilder};
+use crate::store::outbox::{OutboxFile, OutboxStore, Outboxes, SegmentBuilder, SharedOutbox};
 use crate::topology::Topology;
 use crate::topology::quota::Quotas;
 
@@ -19,7 +19,7 @@ use crate::topology::quota::Quotas;
 const DRAIN_BUDGET_DIVISOR: usize = 4;
 
 /// What a shard is told, and the files that its writer gets.
-type Hand = (OutboxSetup, Vec<OutboxFile>);
+type Hand = (OutboxSetup, Vec<OutboxStore>);
 
 /// Gives the totals, and a hand for each shard.
 pub(crate) fn deal(
@@ -28,19 +28,25 @@ pub(crate) fn deal(
     plan: &Plan,
 ) -> Result<(Arc<Quotas>, Vec<Hand>), StoreError> {
     let settings = &plan.settings;
+    let tenancy = outboxes.tenancy.clone();
+    let overview = tenancy.as_ref().map(|tenancy| {
+        tenancy.patrol();
+        tenancy.overview()
+    });
+    let in_files =
+        (outboxes.current.iter().chain(&outboxes.adopted)).flat_map(OutboxFile::backlogs);
+    let in_database = overview.iter().flat_map(|overview| &overview.holdings);
     // A backlog has a slot even if no route uses its binding, as a reload may restore that.
-    for file in outboxes.current.iter().chain(&outboxes.adopted) {
-        for backlog in file.backlogs() {
-            let slot = topology.intern_binding(&backlog.binding);
-            if topology.bindings[slot].legs.is_empty() {
-                topology.reopen_siding(&backlog.binding);
-            }
-            if let Some(bridges) = &plan.bridges
-                && topology.bindings[slot].legs.is_empty()
-                && let Some(binding) = bridges.departed.binding(&backlog.binding)
-            {
-                topology.place_departed(&bridges.departed.route, binding);
-            }
+    for id in (in_files.map(|it| &it.binding)).chain(in_database.map(|it| &it.binding)) {
+        let slot = topology.intern_binding(id);
+        if topology.bindings[slot].legs.is_empty() {
+            topology.reopen_siding(id);
+        }
+        if let Some(bridges) = &plan.bridges
+            && topology.bindings[slot].legs.is_empty()
+            && let Some(binding) = bridges.departed.binding(id)
+        {
+            topology.place_departed(&bridges.departed.route, binding);
         }
     }
     let has_moved = outboxes.current.iter().any(|file| {
@@ -84,6 +90,7 @@ pub(crate) fn deal(
                 binding,
                 age,
                 messages: backlog.messages,
+                bytes: backlog.bytes,
                 newest_segment: backlog.newest_segment,
             }
         });
@@ -96,8 +103,16 @@ pub(crate) fn deal(
             files: files.iter().map(&mut survey).collect(),
             memory_bytes_max: settings.memory_budget_bytes / DRAIN_BUDGET_DIVISOR / shard_count,
             is_volatile: settings.outbox == StoreLocation::Memory,
+            tenancy: tenancy.clone(),
         };
-        (setup, files)
+        let stores = match &tenancy {
+            Some(tenancy) => vec![OutboxStore::Shared(SharedOutbox::new(
+                tenancy.clone(),
+                files[0].id().shard,
+            ))],
+            None => files.into_iter().map(OutboxStore::from).collect(),
+        };
+        (setup, stores)
     });
     let shards = shards.collect();
 

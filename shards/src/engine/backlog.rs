@@ -60,7 +60,8 @@ impl BacklogGauge {
     pub fn read(&mut self, now: Moment) -> Backlog {
         let usage = self.engine.outbox_usage().into_iter();
         let mut bindings: Vec<_> = usage.map(|usage| (usage.binding, usage.messages)).collect();
-        if bindings.is_empty() {
+        // What is in a shared outbox is never stranded, and moves with its sessions.
+        if bindings.is_empty() || self.engine.tenancy.is_some() {
             (self.survey, self.last, self.lagging) = Default::default();
             return Backlog::default();
         }

@@ -31,7 +31,7 @@ use crate::observe::metrics::{ShardSnapshot, Snapshot};
 use crate::shard::mail::control::{Command, Event, Milestones, Redrive, Redriven};
 use crate::shard::mail::writer::WriterThread;
 use crate::store::book::LedgerError;
-use crate::store::outbox::Outboxes;
+use crate::store::outbox::{Outboxes, Tenancy};
 use crate::store::{DeadLetters, MemoryDisk, StoreError};
 use crate::subscriptions::Ledgers;
 use crate::topology::fence::Fence;
@@ -119,8 +119,10 @@ pub struct EngineHandle {
     reloading: Arc<Mutex<()>>,
     is_stopping: Arc<AtomicBool>,
     is_halted: Arc<AtomicBool>,
-    /// Whether it is one of several replicas.
-    is_replica: bool,
+    /// Whether it is one of several replicas, and the others cannot reach its outbox.
+    strands_backlog: bool,
+    /// Set if its outbox is shared.
+    tenancy: Option<Arc<Tenancy>>,
     clock: Clock,
 }
 
@@ -278,6 +280,7 @@ impl Unstarted {
     ) -> Result<Self, EngineError> {
         let (dead_letters, ledger) = (Arc::new(dead_letters), Arc::new(ledger));
         lasting::keep_sessions(&mut plan, &[], &ledger)?;
+        let tenancy = outboxes.tenancy.clone();
         let Assembly {
             kits,
             remotes,
@@ -302,7 +305,10 @@ impl Unstarted {
             reloading: Arc::default(),
             is_stopping: Arc::default(),
             is_halted: Arc::default(),
-            is_replica: receive && matches!(plan.settings.lease, LeaseStore::Shared(_)),
+            strands_backlog: receive
+                && tenancy.is_none()
+                && matches!(plan.settings.lease, LeaseStore::Shared(_)),
+            tenancy,
             clock: Clock::start(),
         };
         Ok(Self {
@@ -335,6 +341,7 @@ impl Engine {
             Outboxes::open(&plan.settings, options.shards)?
         };
         let ledger = Ledgers::open(&plan.settings)?;
+        ledger.await_store()?;
         let scratch_dir = plan.settings.data_dir.clone();
         let Unstarted {
             handle,
@@ -396,10 +403,10 @@ impl Engine {
 
     /// Stops receiving, settles what is in flight and closes the connections, all within `timeout`.
     ///
-    /// In a cluster an owner first goes on while its backlog shrinks, for up to half of the time. Then
+    /// In a cluster without a shared outbox an owner first goes on while its backlog shrinks, for up to half of the time. Then
     /// `hand_over` is called, and the backlog gets what time is left, while its targets answer.
     pub fn stop(mut self, timeout: Duration, hand_over: impl FnOnce()) -> Stopped {
-        let mut shutdown = Shutdown::new(self.handle.now(), timeout, self.handle.is_replica);
+        let mut shutdown = Shutdown::new(self.handle.now(), timeout, self.handle.strands_backlog);
         self.handle.end_reloads(shutdown.deadline);
         shutdown.empties_outbox = shutdown.empties_outbox && !self.handle.is_backlog_stuck();
         shutdown.outlast_backlog(&self.handle);
@@ -422,9 +429,13 @@ impl Engine {
             .drain(..)
             .map(|shard| shard.join().unwrap_or_default())
             .collect();
+        let was_running = !self.writers.is_empty();
         self.writers
             .drain(..)
             .for_each(|writer| drop(writer.join()));
+        if let Some(tenancy) = self.handle.tenancy.as_ref().filter(|_| was_running) {
+            tenancy.leave();
+        }
         Snapshot { shards }
     }
 }

@@ -1,6 +1,7 @@
 //! Watching a running engine, and pausing its routes.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
@@ -11,6 +12,7 @@ use super::{EngineHandle, lock};
 use crate::observe::metrics::{Detail, OutboxUsage, ShardSnapshot, Snapshot};
 use crate::observe::tap::Tap;
 use crate::shard::mail::control::Command;
+use crate::store::outbox::Overview;
 
 /// How long a stop waits for the shards to say how they fare.
 const SURVEY_PATIENCE: Duration = Duration::from_millis(200);
@@ -43,6 +45,11 @@ impl EngineHandle {
             }
         }
         totals.into_values().collect()
+    }
+
+    /// The backlogs of all replicas, if the outbox is shared.
+    pub fn shared_outbox(&self) -> Option<Arc<Overview>> {
+        self.tenancy.as_ref().map(|tenancy| tenancy.overview())
     }
 
     /// Stops a route from taking messages and from draining its outbox, or lets it go on. What it is

@@ -1,7 +1,7 @@
 //! A stop, as steps that every shard finishes before any takes the next, for as long as there is time.
 //!
-//! In a cluster the other replicas go on, and cannot reach this one's outbox. So there a stop also
-//! waits for the backlog, for as long as that shrinks.
+//! In a cluster the other replicas go on, and cannot reach this one's files. So unless the outbox is shared, a stop
+//! also waits for the backlog, for as long as that shrinks.
 
 use std::time::Duration;
 

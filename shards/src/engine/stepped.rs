@@ -72,8 +72,14 @@ pub struct SteppedEngine {
 impl SteppedEngine {
     /// Opens the stores. All chance in the engine follows from `seed`.
     pub fn start(plan: Plan, shards: usize, disks: Disks, seed: u64) -> Result<Self, EngineError> {
-        let dead_letters = DeadLetters::open_on(disks.dlq, plan.settings.dlq_bytes_max, shards)?;
-        let outboxes = Outboxes::open_on(disks.outbox, shards)?;
+        let dead_letters = match plan.settings.dlq.is_shared() {
+            true => DeadLetters::open(&plan.settings, shards)?,
+            false => DeadLetters::open_on(disks.dlq, plan.settings.dlq_bytes_max, shards)?,
+        };
+        let outboxes = match plan.settings.outbox.is_shared() {
+            true => Outboxes::open_shared(&plan.settings, shards, seed.cast_signed())?,
+            false => Outboxes::open_on(disks.outbox, shards)?,
+        };
         let (ledger, attendants) = Ledgers::unattended(disks.ledger, &plan.settings)?;
         let Unstarted {
             handle,
@@ -189,7 +195,7 @@ impl SteppedEngine {
 
     /// Begins a stop, unless one has begun.
     pub fn stop(&mut self, now: Moment, timeout: Duration) {
-        let shutdown = Shutdown::new(now, timeout, self.handle.is_replica);
+        let shutdown = Shutdown::new(now, timeout, self.handle.strands_backlog);
         self.stop.get_or_insert(Stop::Draining(shutdown));
     }
 
@@ -214,6 +220,10 @@ impl SteppedEngine {
         let is_over = (0..self.stations.len())
             .all(|shard| self.stations[shard].is_finished && !self.has_task(shard));
         is_over.then(|| {
+            self.handle
+                .tenancy
+                .iter()
+                .for_each(|tenancy| tenancy.leave());
             let shards = self
                 .stations
                 .iter_mut()

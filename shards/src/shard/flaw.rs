@@ -11,6 +11,8 @@ pub enum Flaw {
     EagerReturn,
     /// Every refusal uses up an attempt.
     HastyBlame,
+    /// A claim takes over nothing until a patrol has found it.
+    LateTakeover,
 }
 
 static PLANTED: OnceLock<Flaw> = OnceLock::new();

@@ -75,6 +75,8 @@ impl Parts {
             self.take_completions(*pass);
             self.flush(io, *pass);
         }
+        let (_, _, mut next) = self.split();
+        next.egress.follow_turnover(&mut next.to, *pass);
         self.take_batches(io, *pass);
         let events = (0..self.links.hosted().len())
             .map(|position| self.receive(self.links.hosted()[position], io, *pass))
@@ -86,6 +88,7 @@ impl Parts {
         *pass = pass.refreshed(io);
         self.outbox.start_commits(&mut self.exits, *pass);
         let (_, _, mut next) = self.split();
+        next.egress.follow_turnover(&mut next.to, *pass);
         next.egress.drain_outbox(&mut next.to, *pass);
         next.egress.tend_lanes(&mut next.to, *pass);
         self.exits.handoff().flush();
@@ -273,6 +276,15 @@ impl Parts {
                 Reply::Commit(commit, result) => {
                     self.outbox.committed(commit, result, &mut self.exits, pass)
                 }
+                Reply::Handover(handover, result) => {
+                    self.outbox.handed_over(handover, result, pass)
+                }
+                Reply::Patrol(has_found) => {
+                    self.outbox.patrolled(pass);
+                    if has_found {
+                        self.exits.handoff().ring_all();
+                    }
+                }
                 Reply::TidyAgain => self.outbox.schedule_upkeep(pass.now.moment),
                 Reply::Read(drain, result) => self.outbox.read_back(drain, result, pass),
             }
@@ -301,7 +313,7 @@ impl Parts {
                         record,
                         size_bytes,
                         ..
-                    } => self.outbox.finish(part, record, size_bytes, pass),
+                    } => self.outbox.finish(part, record, size_bytes, ending, pass),
                     Waiter::Redrive { slot } => self.redrives.finish(slot, ending),
                     Waiter::Fork { slot } => {
                         if let Some((origin, ending)) = self.egress.end_fork(slot, ending) {

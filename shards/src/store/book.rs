@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
+use shardbridge_core::ports::cluster::Failure;
 use shardbridge_core::ports::ledger::{LedgerKey, LedgerPage};
 
 use super::StoreError;
@@ -14,9 +15,9 @@ pub enum LedgerError {
     /// The embedded store failed.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// etcd did not serve a request.
-    #[error("cannot use the ledger of subscriptions in the lease store: {0}")]
-    Cluster(String),
+    /// A shared store did not serve a request.
+    #[error("cannot use the ledger of subscriptions in the shared store: {0}")]
+    Cluster(#[from] Failure),
     /// What is stored cannot be read.
     #[error(
         "cannot read the ledger of subscriptions in {place} ({detail}); restore it, or remove it \

@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use shardbridge_core::ports::cluster::Failure;
+
 use super::{EntryId, FORMAT_VERSION};
 
 /// A failure of a store. Its text names the place, the cause and the fix.
@@ -109,6 +111,25 @@ pub enum StoreError {
         /// What gave it away.
         detail: &'static str,
     },
+    /// One part in a database is not as it was written. The others can still be read.
+    #[error(
+        "row ({volume}, {position}) of the table shardbridge_parts is damaged ({detail}) and was left there; \
+         check the database's disk, and restore the row from a backup"
+    )]
+    DamagedPart {
+        /// Its volume.
+        volume: i64,
+        /// Its number there.
+        position: u64,
+        /// What gave it away.
+        detail: &'static str,
+    },
+    /// The database did not serve a request. The same call may succeed later.
+    #[error(transparent)]
+    Database(#[from] Failure),
+    /// The system refused what the client of a database needs.
+    #[error("cannot start the database's client ({0}); raise the limit on open files")]
+    Client(io::Error),
     /// The entry was removed while its payload was being read.
     #[error("dead letter {0} was removed while it was being read")]
     Removed(EntryId),

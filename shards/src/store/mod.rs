@@ -13,6 +13,8 @@ mod file;
 mod frame;
 mod header;
 pub(crate) mod ledger_file;
+mod memory_database;
+pub mod moving;
 pub mod outbox;
 mod record;
 pub mod repair;
@@ -26,6 +28,7 @@ pub use dead_letters::{DeadLetter, DeadLetters, Entry, FailedIn, Filter, Invalid
 pub use disk::{Disk, MemoryDisk, Reserve};
 pub use entry_id::EntryId;
 pub use error::StoreError;
+pub use memory_database::{MemoryDatabase, Passage};
 pub(crate) use record::original_of;
 
 /// The version of everything that this module writes: tables, frames and records.

@@ -1,11 +1,11 @@
-//! The pages of exclusive sessions, in the store that replicas share: one key each, with no lease.
+//! Pages in a store that replicas share: one key each, with no lease.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use shardbridge_core::ports::cluster::{
-    Change, ClusterStore, Condition, Connector, Entry, Reply, Request, key_prefix,
+    Change, ClusterStore, Condition, Connector, Entry, Failure, Reply, Request, key_prefix,
 };
 use shardbridge_core::ports::ledger::{LedgerKey, LedgerPage};
 
@@ -40,8 +40,7 @@ impl ClusterBook {
             Some(client) => client,
             None => slot.insert(self.connector.open()?),
         };
-        (client.call(request, CALL_LIMIT))
-            .map_err(|failure| LedgerError::Cluster(failure.to_string()))
+        Ok(client.call(request, CALL_LIMIT)?)
     }
 
     fn range(&self, prefix: String) -> Result<Vec<Entry>, LedgerError> {
@@ -105,5 +104,5 @@ fn decode(entry: &Entry) -> Result<LedgerPage, LedgerError> {
 }
 
 fn unexpected() -> LedgerError {
-    LedgerError::Cluster("its answer does not fit the request".into())
+    Failure::Refused("its answer does not fit the request".into()).into()
 }

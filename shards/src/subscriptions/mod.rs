@@ -12,9 +12,11 @@ mod tests;
 use std::io;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
+use shardbridge_core::ports::cluster::Failure;
 use shardbridge_core::ports::ledger::{Account, Ledger, LedgerKey, LedgerPage};
-use shardbridge_core::ports::settings::{LeaseStore, Settings};
+use shardbridge_core::ports::settings::{LeaseStore, Settings, StoreLocation};
 
 use self::cluster::ClusterBook;
 pub(crate) use self::keeper::Attendant;
@@ -25,6 +27,8 @@ use crate::store::ledger_file::LedgerFile;
 
 /// How often a change starts over when others write the same page.
 const ATTEMPTS_MAX: usize = 8;
+const START_PATIENCE: Duration = Duration::from_secs(60);
+const START_RETRY: Duration = Duration::from_millis(250);
 
 /// A router's ledger. Dropping it writes what its links last forgot.
 pub struct Ledgers {
@@ -33,9 +37,15 @@ pub struct Ledgers {
 }
 
 impl Ledgers {
-    /// Opens and verifies the embedded store. etcd is not contacted yet.
+    /// Opens and verifies the embedded store. No shared one is contacted yet.
     pub fn open(settings: &Settings) -> Result<Self, LedgerError> {
-        Self::kept_by(LedgerFile::open(settings)?, settings, Keeper::spawn)
+        let book: Arc<dyn Book> = match &settings.managed_subscriptions {
+            StoreLocation::Database(database) => {
+                Arc::new(ClusterBook::new(database.clone(), &settings.id))
+            }
+            _ => Arc::new(LedgerFile::open(settings)?),
+        };
+        Self::kept_by(book, settings, Keeper::spawn)
     }
 
     /// As [`open`](Self::open), on any disk and with the work left to the caller.
@@ -44,7 +54,7 @@ impl Ledgers {
         settings: &Settings,
     ) -> Result<(Self, Vec<Attendant>), LedgerError> {
         let mut attendants = Vec::new();
-        let ledgers = Self::kept_by(LedgerFile::on(disk), settings, |book| {
+        let ledgers = Self::kept_by(Arc::new(LedgerFile::on(disk)), settings, |book| {
             let (keeper, attendant) = Keeper::unattended(book);
             attendants.push(attendant);
             Ok(keeper)
@@ -53,11 +63,13 @@ impl Ledgers {
     }
 
     fn kept_by(
-        file: LedgerFile,
+        book: Arc<dyn Book>,
         settings: &Settings,
         mut keep: impl FnMut(Arc<dyn Book>) -> io::Result<Keeper>,
     ) -> Result<Self, LedgerError> {
-        file.pages()?;
+        if !book.is_shared() {
+            book.pages()?;
+        }
         let cluster = match &settings.lease {
             LeaseStore::Embedded(_) => None,
             LeaseStore::Shared(store) => Some(keep(Arc::new(ClusterBook::new(
@@ -66,12 +78,30 @@ impl Ledgers {
             )))?),
         };
         Ok(Self {
-            embedded: keep(Arc::new(file))?,
+            embedded: keep(book)?,
             cluster,
         })
     }
 
-    /// The pages on this host.
+    /// Waits for a database that is away. Without its pages, a session might discard what its broker has queued.
+    pub(crate) fn await_store(&self) -> Result<(), LedgerError> {
+        let (start, mut has_warned) = (Instant::now(), false);
+        loop {
+            match self.embedded_pages() {
+                Err(LedgerError::Cluster(Failure::Unavailable(cause)))
+                    if start.elapsed() < START_PATIENCE =>
+                {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("waiting for the ledger of subscriptions: {cause}");
+                    }
+                    std::thread::sleep(START_RETRY);
+                }
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
+    /// The pages in `stores.managed_subscriptions`.
     pub fn embedded_pages(&self) -> Result<Vec<LedgerPage>, LedgerError> {
         self.embedded.book().pages()
     }
@@ -84,6 +114,23 @@ impl Ledgers {
     /// Adds entries that a broker is known to have, and returns how many were new.
     pub fn seed(&self, page: &LedgerPage, is_exclusive: bool) -> Result<usize, LedgerError> {
         self.keeper(is_exclusive).seed(page)
+    }
+
+    /// Gives `other` the pages of `stores.managed_subscriptions`, and returns their number. A shared store keeps
+    /// them too, as some are other replicas'.
+    pub fn move_to(&self, other: &Self) -> Result<usize, LedgerError> {
+        let (book, pages) = (self.embedded.book(), self.embedded_pages()?);
+        for page in &pages {
+            other.embedded.seed(page)?;
+            if !book.is_shared() {
+                let blank = LedgerPage {
+                    key: page.key.clone(),
+                    entries: Default::default(),
+                };
+                book.write(&blank, book.read(&page.key)?.1)?;
+            }
+        }
+        Ok(pages.len())
     }
 
     fn keeper(&self, is_exclusive: bool) -> &Keeper {

@@ -1,5 +1,6 @@
 //! Accounts against a book, with the keeper's steps taken by the test, and the stored formats.
 
+use shardbridge_core::ports::cluster::Failure;
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
@@ -79,7 +80,7 @@ impl Counting {
 impl Book for Counting {
     fn read(&self, key: &LedgerKey) -> Result<(BTreeSet<String>, Edition), LedgerError> {
         if self.is_down.load(SeqCst) {
-            return Err(LedgerError::Cluster("it is down".into()));
+            return Err(Failure::Unavailable("it is down".into()).into());
         }
         Ok((self.file.read(key)?.0, self.writes.load(SeqCst)))
     }

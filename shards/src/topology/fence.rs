@@ -86,6 +86,16 @@ impl Fence {
         self.decide();
     }
 
+    /// Ends the grant of `token`. False if that has ended before.
+    pub(crate) fn end(&self, token: u64) -> bool {
+        let was_granted = token != UNFENCED
+            && (self.token.compare_exchange(token, UNFENCED, SeqCst, SeqCst)).is_ok();
+        if was_granted {
+            self.wake_shards();
+        }
+        was_granted
+    }
+
     /// The token, if this replica is the owner at `now`.
     pub fn token(&self, now: Moment) -> Option<u64> {
         Some(self.token.load(SeqCst)).filter(|&token| token != UNFENCED && self.allows(token, now))
@@ -94,10 +104,8 @@ impl Fence {
     /// Whether what was received under `token` may still be acknowledged, committed or sent.
     #[inline]
     pub(crate) fn allows(&self, token: u64, now: Moment) -> bool {
-        if now >= self.until()
-            && (self.token.compare_exchange(token, UNFENCED, SeqCst, SeqCst)).is_ok()
-        {
-            self.wake_shards();
+        if now >= self.until() {
+            self.end(token);
         }
         self.token.load(SeqCst) == token
     }

@@ -28,8 +28,27 @@ impl Topology {
                     .filter_map(session_of)
                     .collect()
             });
+        // A binding's backlog in a shared outbox has one owner.
+        let feeding = self
+            .bindings
+            .iter()
+            .filter(|_| self.has_shared_outbox)
+            .map(|binding| {
+                let legs = binding
+                    .legs
+                    .iter()
+                    .map(|&leg| self.leg(leg))
+                    .filter(|leg| leg.is_live);
+                legs.flat_map(|leg| self.routes[leg.route].sources.iter().copied())
+                    .filter_map(session_of)
+                    .collect()
+            });
         let mut groups = Vec::<BTreeSet<String>>::new();
-        for mut group in alone.chain(joined).filter(|group| !group.is_empty()) {
+        for mut group in alone
+            .chain(joined)
+            .chain(feeding)
+            .filter(|group| !group.is_empty())
+        {
             let touching: Vec<_> = groups
                 .extract_if(.., |other| !other.is_disjoint(&group))
                 .collect();

@@ -181,6 +181,8 @@ pub(crate) struct Topology {
     pub memory_budget_bytes: usize,
     /// Whether the outboxes end with the process.
     has_volatile_outbox: bool,
+    /// Whether they are in a database, where a binding's backlog moves as a whole.
+    pub has_shared_outbox: bool,
     names: Names,
     shards: Arc<[Waker]>,
 }
@@ -233,9 +235,14 @@ impl Topology {
         &self.legs[leg]
     }
 
+    /// The binding of this id, if it was ever placed.
+    pub fn binding_slot(&self, id: &str) -> Option<BindingIndex> {
+        self.names.bindings.get(id).copied()
+    }
+
     /// The binding of this id, if a route uses it.
     pub fn binding_named(&self, id: &str) -> Option<BindingIndex> {
-        let binding = *self.names.bindings.get(id)?;
+        let binding = self.binding_slot(id)?;
         let first = self.bindings[binding].legs.first()?;
         self.leg(*first).is_live.then_some(binding)
     }

@@ -57,6 +57,7 @@ impl Topology {
             latency_buckets: None,
             memory_budget_bytes: 0,
             has_volatile_outbox: false,
+            has_shared_outbox: false,
             names: Names::default(),
             shards,
         }
@@ -69,6 +70,7 @@ impl Topology {
             .then(|| self.latency_buckets.clone().unwrap_or_default());
         next.memory_budget_bytes = plan.settings.memory_budget_bytes;
         next.has_volatile_outbox = plan.settings.outbox == StoreLocation::Memory;
+        next.has_shared_outbox = plan.settings.outbox.is_shared();
         next.links.iter_mut().for_each(|link| link.is_live = false);
         next.routes
             .iter_mut()
@@ -283,11 +285,15 @@ impl Topology {
     ) -> LegIndex {
         let binding_index = self.intern_binding(&binding.id);
         let source = &self.links[sources[0]];
+        // A backlog that is taken over comes to one shard, and nothing may pass it on another.
+        let has_one_lane = self.has_shared_outbox;
         let home = match (self.links[link].home, source.home) {
-            (Home::EveryShard, _) if settings.keeps_source_order && sources.len() > 1 => {
+            (Home::EveryShard, _)
+                if settings.keeps_source_order && sources.len() > 1 && !has_one_lane =>
+            {
                 Home::WithSource
             }
-            (Home::EveryShard, source_home) if settings.keeps_source_order => {
+            (Home::EveryShard, source_home) if settings.keeps_source_order || has_one_lane => {
                 let keeper = &mut self.bindings[binding_index].keeper;
                 Home::Shard(*keeper.get_or_insert(match source_home {
                     Home::Shard(shard) => shard,

@@ -10,7 +10,7 @@ use shardbridge_tests::mqtt::STOCK_QUEUE_MESSAGES;
 
 use super::faults::Victim;
 use super::replica::Replica;
-use super::topology::{LANES, Lane, Server, sender_name, source_name};
+use super::topology::{LANES, Lane, Server, Stores, sender_name, source_name};
 use super::world::World;
 
 /// How far ahead it may get. The rest of the queue is for what the router had not yet acknowledged.
@@ -31,9 +31,27 @@ impl Attendance {
                 continue;
             }
             let status = replica.status()?.unwrap_or_default();
+            let is_cut_off = world.is_struck(Victim::Server(Server::Store))
+                || world.is_struck(Victim::Link(index, Server::Store))
+                || !status["cluster"]["outbox"]["error"].is_null();
+            // Without its database, it has nowhere to put what a target does not take.
+            if world.stores == Stores::Postgres && is_cut_off {
+                continue;
+            }
             for (stream, lane) in LANES.iter().enumerate() {
                 present[stream] |= attends(replica, &status, stream, lane);
             }
+        }
+        // `direct_hold` leaves messages with the broker while a target is connected and does not answer, too.
+        let open = world
+            .clients
+            .books()
+            .oracle
+            .outstanding_by_stream()
+            .to_vec();
+        for (stream, lane) in LANES.iter().enumerate() {
+            present[stream] &=
+                lane.mode != DeliveryMode::DirectHold || open[stream] <= LEAD_MESSAGES;
         }
         for stream in (0..LANES.len()).filter(|&stream| present[stream] && self.0[stream]) {
             world.clients.renew_lead(stream);

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde::Serialize;
 use shardbridge_tests::Direction;
 
-use super::topology::{LEASE_SECONDS, REPLICAS, Server};
+use super::topology::{LEASE_SECONDS, REPLICAS, Server, Stores};
 
 const SHARDS_MAX: u16 = 4;
 
@@ -20,6 +20,8 @@ pub enum Kind {
     Stop,
     /// SIGKILL, and a start with another shard count.
     Reshard,
+    /// SIGKILL, and a start without the data directory.
+    Destroy,
     /// SIGSTOP for longer than the lease.
     Pause,
     /// SIGHUP, with a changed config.
@@ -30,7 +32,9 @@ pub enum Kind {
     RabbitmqRestart,
     /// The same for etcd.
     EtcdRestart,
-    /// The same for NATS.
+    /// A crash of PostgreSQL's primary, whose standby takes over and gets a new one.
+    Promotion,
+    /// SIGTERM for NATS, and a start.
     NatsRestart,
     /// A proxy resets its connections.
     Cut,
@@ -42,8 +46,8 @@ pub enum Kind {
     Refuse,
 }
 
-/// How many of each kind a deck has.
-const DECK: [(Kind, usize); 13] = [
+/// How many of each kind every deck has.
+const DECK: [(Kind, usize); 12] = [
     (Kind::Kill, 2),
     (Kind::Stop, 2),
     (Kind::Reshard, 2),
@@ -51,7 +55,6 @@ const DECK: [(Kind, usize); 13] = [
     (Kind::Reload, 2),
     (Kind::MosquittoRestart, 1),
     (Kind::RabbitmqRestart, 1),
-    (Kind::EtcdRestart, 1),
     (Kind::NatsRestart, 1),
     (Kind::Cut, 3),
     (Kind::Stall, 3),
@@ -87,7 +90,10 @@ pub struct Fault {
 impl Fault {
     /// Whether it ends a replica's process.
     pub fn restarts_replica(&self) -> bool {
-        matches!(self.kind, Kind::Kill | Kind::Stop | Kind::Reshard)
+        matches!(
+            self.kind,
+            Kind::Kill | Kind::Stop | Kind::Reshard | Kind::Destroy
+        )
     }
 
     /// A shard count other than `shards`.
@@ -100,14 +106,16 @@ impl Fault {
 pub struct Deck {
     chance: Rng,
     cards: Vec<Kind>,
+    stores: Stores,
 }
 
 impl Deck {
     /// The same seed deals the same faults.
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, stores: Stores) -> Self {
         Self {
             chance: Rng::with_seed(seed),
             cards: Vec::new(),
+            stores,
         }
     }
 
@@ -122,22 +130,30 @@ impl Deck {
                 DECK.iter()
                     .flat_map(|&(kind, count)| std::iter::repeat_n(kind, count)),
             );
+            self.cards.extend(match self.stores {
+                Stores::Etcd => &[Kind::EtcdRestart][..],
+                Stores::Postgres => &[Kind::Promotion, Kind::Destroy, Kind::Destroy],
+            });
             chance.shuffle(&mut self.cards);
         };
         let replica = chance.usize(..REPLICAS.len());
         let target = match kind {
-            Kind::Kill | Kind::Stop | Kind::Reshard | Kind::Pause | Kind::Reload => {
-                Victim::Replica(replica)
-            }
+            Kind::Kill
+            | Kind::Stop
+            | Kind::Reshard
+            | Kind::Destroy
+            | Kind::Pause
+            | Kind::Reload => Victim::Replica(replica),
             Kind::MosquittoRestart => {
                 Victim::Server([Server::MqttSource, Server::MqttTarget][replica])
             }
             Kind::RabbitmqRestart => Victim::Server(Server::RabbitMq),
-            Kind::EtcdRestart => Victim::Server(Server::Etcd),
+            Kind::EtcdRestart | Kind::Promotion => Victim::Server(Server::Store),
             Kind::NatsRestart => Victim::Server(Server::Nats),
-            Kind::Cut | Kind::Stall | Kind::Swallow | Kind::Refuse => {
-                Victim::Link(replica, Server::ALL[chance.usize(..Server::ALL.len())])
-            }
+            Kind::Cut | Kind::Stall | Kind::Swallow | Kind::Refuse => Victim::Link(
+                replica,
+                Server::ALL[chance.usize(..Server::SecondNode as usize)],
+            ),
         };
         let lease_ms = LEASE_SECONDS * 1000;
         let length_ms = match (kind, target) {

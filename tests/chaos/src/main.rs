@@ -1,4 +1,4 @@
-//! Two replicas under load between two real Mosquittos, RabbitMQ, NATS, etcd and Kafka's mock, while faults strike.
+//! Two replicas under load between two real Mosquittos, RabbitMQ, NATS, Kafka's mock and etcd or PostgreSQL, while faults strike.
 //!
 //! The [`topology`] has the streams. A [`run`] deals [`faults`] to the [`world`], whose [`clients`] publish the
 //! oracle's messages and show it what arrives. Each [`replica`] reaches each server through its own proxy.
@@ -13,6 +13,7 @@ mod growth;
 mod replica;
 mod report;
 mod run;
+mod store;
 #[cfg(test)]
 mod tests;
 mod topology;

@@ -11,7 +11,7 @@ use serde_json::Value;
 use shardbridge_bench::harness::usage::Memory;
 use shardbridge_tests::Proxy;
 
-use super::topology::{self, REPLICAS, Server};
+use super::topology::{self, REPLICAS, Server, Stores};
 
 const CONFIG_FILE: &str = "bridge.yaml";
 const LOG_FILE: &str = "stderr.log";
@@ -25,6 +25,7 @@ pub struct Replica {
     /// The shard count of its next start.
     pub shards: u16,
     index: usize,
+    stores: Stores,
     executable: PathBuf,
     directory: PathBuf,
     child: Option<Child>,
@@ -37,12 +38,14 @@ impl Replica {
         index: usize,
         executable: &Path,
         parent: &Path,
+        stores: Stores,
         proxies: [Proxy; Server::ALL.len()],
     ) -> Result<Self> {
         let replica = Self {
             proxies,
             shards: 2,
             index,
+            stores,
             executable: executable.to_owned(),
             directory: parent.join(REPLICAS[index]),
             child: None,
@@ -59,7 +62,10 @@ impl Replica {
         let draft = self.directory.join("draft.yaml");
         fs::write(
             &draft,
-            format!("{:#}", topology::config(self.index, ports, edition)),
+            format!(
+                "{:#}",
+                topology::config(self.index, self.stores, ports, edition)
+            ),
         )?;
         Ok(fs::rename(draft, self.directory.join(CONFIG_FILE))?)
     }
@@ -92,6 +98,21 @@ impl Replica {
             let _ = child.kill();
             let _ = child.wait();
         }
+    }
+
+    /// Kills it, and deletes its data directory.
+    pub fn destroy(&mut self) -> Result<()> {
+        self.kill();
+        Ok(fs::remove_dir_all(self.directory.join("shardbridge-data"))?)
+    }
+
+    /// The proxies between it and `server`.
+    pub fn way_to(&self, server: Server) -> impl Iterator<Item = &Proxy> {
+        let second = (server == Server::Store).then_some(Server::SecondNode);
+        [server]
+            .into_iter()
+            .chain(second)
+            .map(|node| &self.proxies[node as usize])
     }
 
     /// Whether it has a process. Fails if that has ended unasked, or badly.

@@ -15,7 +15,7 @@ use shardbridge_bench::harness::watch::Watch;
 use crate::faults::Kind;
 use crate::growth::{Sample, median_and_peak};
 use crate::run::{self, Plan, Record};
-use crate::topology::{REPLICAS, SURVIVOR};
+use crate::topology::{LANES, REPLICAS, SURVIVOR, Stores};
 use crate::world::check_installed;
 
 /// The rows of the table of memory and file descriptors.
@@ -37,6 +37,9 @@ pub struct Options {
     /// The time from one fault to the next. Faults may overlap
     #[arg(long, value_name = "TIME", default_value = "6s", value_parser = parse_duration)]
     fault_interval: Duration,
+    /// Where the replicas keep their state
+    #[arg(long, default_value = "etcd")]
+    stores: Stores,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
@@ -61,6 +64,7 @@ struct Report {
     dead_lettered: u64,
     duplicates: u64,
     outstanding: u64,
+    outstanding_by_stream: Vec<u64>,
     drain_seconds: Option<f64>,
     usage: Vec<Period>,
     /// The start of the process whose growth is judged, if it is.
@@ -86,13 +90,14 @@ struct Usage {
 /// Runs the command.
 pub fn run(options: &Options) -> Result<()> {
     let router = find_router(options.router.as_deref())?;
-    check_installed()?;
+    check_installed(options.stores)?;
     let scratch = scratch_in(&options.data_dir.clone().unwrap_or_else(std::env::temp_dir))?;
     let plan = Plan {
         duration: options.duration,
         rate: options.rate,
         seed: options.seed.unwrap_or_else(|| fastrand::u32(..).into()),
         fault_interval: options.fault_interval,
+        stores: options.stores,
     };
     let watch = Watch::start(plan.duration)?;
     let mut record = Record::default();
@@ -151,7 +156,8 @@ impl Report {
             delivered: record.tally.delivered,
             dead_lettered: record.tally.dead_lettered,
             duplicates: record.tally.duplicates,
-            outstanding: record.outstanding,
+            outstanding: record.outstanding.iter().sum(),
+            outstanding_by_stream: record.outstanding.clone(),
             drain_seconds: record.drain_time.map(|time| time.as_secs_f64()),
             growth_judged_from_seconds: record
                 .is_growth_judged
@@ -199,6 +205,19 @@ impl fmt::Display for Report {
             "{}",
             table::render(["Messages", "Count"], counts)
         )?;
+
+        for (stream, (lane, count)) in LANES
+            .iter()
+            .zip(&self.outstanding_by_stream)
+            .enumerate()
+            .filter(|(_, (_, count))| **count > 0)
+        {
+            writeln!(
+                formatter,
+                "Stream {stream}, {:?} to {:?} under {:?}, lacks {count}.",
+                lane.source, lane.targets, lane.mode
+            )?;
+        }
 
         let rows = REPLICAS.iter().flat_map(|&name| {
             self.usage.iter().filter_map(move |period| {

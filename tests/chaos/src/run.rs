@@ -16,7 +16,7 @@ use shardbridge_tests::oracle::Tally;
 use super::attendance::{self, Attendance};
 use super::faults::{Deck, Kind, Victim};
 use super::growth::{self, Sample};
-use super::topology::{LANES, REPLICAS, SURVIVOR, source_name};
+use super::topology::{LANES, REPLICAS, SURVIVOR, Stores, source_name};
 use super::world::World;
 
 const STEP: Duration = Duration::from_millis(50);
@@ -41,6 +41,8 @@ pub struct Plan {
     pub seed: u64,
     /// From the start of one fault to that of the next.
     pub fault_interval: Duration,
+    /// Where the replicas keep their state.
+    pub stores: Stores,
 }
 
 /// What a run has seen, whether or not it passed.
@@ -50,8 +52,8 @@ pub struct Record {
     pub faults: BTreeMap<Kind, u64>,
     /// The oracle's counts.
     pub tally: Tally,
-    /// Deliveries that were neither made nor dead-lettered at the end.
-    pub outstanding: u64,
+    /// Deliveries that were neither made nor dead-lettered at the end, by stream.
+    pub outstanding: Vec<u64>,
     /// By replica.
     pub samples: [Vec<Sample>; REPLICAS.len()],
     /// When the survivor's last process had its first sample.
@@ -72,7 +74,7 @@ pub fn run(
 ) -> Result<()> {
     watch.set_label("starting".to_owned());
     let mut run = Run {
-        world: World::start(router, directory)?,
+        world: World::start(router, directory, plan.stores)?,
         journal: File::create(directory.join(JOURNAL_FILE))?,
         plan,
         watch,
@@ -84,7 +86,7 @@ pub fn run(
         .and_then(|()| run.finish());
     let books = run.world.clients.books();
     run.record.tally = books.oracle.tally();
-    run.record.outstanding = books.oracle.outstanding();
+    run.record.outstanding = books.oracle.outstanding_by_stream().to_vec();
     outcome
 }
 
@@ -124,11 +126,12 @@ impl Run<'_> {
             rate,
             seed,
             fault_interval,
+            stores,
         } = self.plan;
         self.watch.set_label("faults".to_owned());
         self.world.clients.start_load(rate, duration);
         let start = Instant::now();
-        let mut deck = Deck::new(seed);
+        let mut deck = Deck::new(seed, stores);
         let mut fault = deck.deal();
         let (mut fault_due, mut sample_due, mut line_due) =
             (fault_interval, Duration::ZERO, PROGRESS_INTERVAL);

@@ -7,6 +7,7 @@ use shardbridge_tests::{Direction, Flow, Proxy};
 
 use super::faults::Deck;
 use super::growth::{Sample, judge};
+use super::topology::Stores;
 
 /// Ten minutes in which both figures swing, and rise by the given amounts.
 fn life(bytes_gained: u64, descriptors_gained: u64) -> Vec<Sample> {
@@ -31,13 +32,13 @@ fn growth_is_told_from_swings() {
 #[test]
 fn a_seed_deals_the_same_faults_and_soon_every_kind() {
     let deal = |seed| {
-        let mut deck = Deck::new(seed);
-        (0..25).map(|_| deck.deal()).collect::<Vec<_>>()
+        let mut deck = Deck::new(seed, Stores::Postgres);
+        (0..27).map(|_| deck.deal()).collect::<Vec<_>>()
     };
     assert_eq!(deal(1), deal(1));
     assert_ne!(deal(1), deal(2));
     let kinds: BTreeSet<_> = deal(1).iter().map(|fault| fault.kind).collect();
-    assert_eq!(kinds.len(), 13);
+    assert_eq!(kinds.len(), 14);
     for fault in deal(1) {
         for shards in 1..=4 {
             let after = fault.shards_after(shards);

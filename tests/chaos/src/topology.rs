@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use shardbridge_core::routing::DeliveryMode::{self, Auto, DirectHold, SharedOutbox};
 use shardbridge_tests::oracle::Stream;
+use shardbridge_tests::postgres::Postgres;
 
 /// The lease's length, which some pauses and outages exceed.
 pub const LEASE_SECONDS: u64 = 3;
@@ -24,23 +25,35 @@ pub enum Server {
     MqttTarget,
     /// The AMQP 0-9-1 broker.
     RabbitMq,
-    /// The lease store.
-    Etcd,
+    /// etcd, or the first node of PostgreSQL.
+    Store,
     /// librdkafka's mock, with one broker.
     Kafka,
     /// With JetStream.
     Nats,
+    /// The second node of PostgreSQL. What strikes the way to the first strikes the way to this one too.
+    SecondNode,
+}
+
+/// Where the replicas keep their state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Stores {
+    /// Leases in etcd, and the rest in each replica's data directory
+    Etcd,
+    /// Everything in PostgreSQL, which has a synchronous standby
+    Postgres,
 }
 
 impl Server {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::MqttSource,
         Self::MqttTarget,
         Self::RabbitMq,
-        Self::Etcd,
+        Self::Store,
         Self::Kafka,
         Self::Nats,
+        Self::SecondNode,
     ];
 }
 
@@ -89,7 +102,7 @@ pub const LANES: [Lane; 13] = [
 
 impl Lane {
     /// What the oracle expects of it.
-    pub fn stream(&self) -> Stream {
+    pub fn stream(&self, stores: Stores) -> Stream {
         let has_outbox = self.mode != DirectHold;
         Stream {
             has_outbox,
@@ -98,7 +111,7 @@ impl Lane {
             fans_out: has_outbox,
             has_one_site: self.targets.contains(&Kafka),
             is_ordered: match self.owner {
-                Owner::Exclusive => !has_outbox,
+                Owner::Exclusive => !has_outbox || stores == Stores::Postgres,
                 // A partition has one member of the group at a time.
                 Owner::Both => self.source == Kafka && !has_outbox,
                 Owner::Victim => true,
@@ -121,7 +134,12 @@ pub fn sender_name(stream: usize, target: Server) -> String {
 /// The config of a replica that reaches the [`Server`]s at `ports`.
 ///
 /// Each edition changes the addresses. Every second one also changes the sessions, which then reconnect.
-pub fn config(replica: usize, ports: [u16; Server::ALL.len()], edition: u32) -> Value {
+pub fn config(
+    replica: usize,
+    stores: Stores,
+    ports: [u16; Server::ALL.len()],
+    edition: u32,
+) -> Value {
     let instance = REPLICAS[replica];
     let url = |scheme, server: Server| format!("{scheme}://127.0.0.1:{}", ports[server as usize]);
     let connect_timeout = format!("{}s", 4 + edition / 2 % 2);
@@ -141,11 +159,13 @@ pub fn config(replica: usize, ports: [u16; Server::ALL.len()], edition: u32) -> 
             "broker_url": url("amqp", server), "heartbeat": "3s", "connect_timeout": connect_timeout,
         }}}),
     };
+    let lease_ttl = format!("{LEASE_SECONDS}s");
     let mut config = json!({
         "bridge": {"id": "chaos", "instance_id": instance, "shutdown_timeout": "10s"},
-        "stores": {"lease": {"type": "etcd", "options": {
-            "endpoints": [url("http", Server::Etcd)], "lease_ttl": format!("{LEASE_SECONDS}s"),
-        }}},
+        "stores": match stores {
+            Stores::Etcd => json!({"lease": {"type": "etcd", "options": {"endpoints": [url("http", Server::Store)], "lease_ttl": lease_ttl}}}),
+            Stores::Postgres => Postgres::stores(&[Server::Store, Server::SecondNode].map(|node| ports[node as usize]), &lease_ttl),
+        },
     });
     let mut add = |list: &str, item: Value| match config[list].as_array_mut() {
         Some(items) => items.push(item),
@@ -178,7 +198,7 @@ pub fn config(replica: usize, ports: [u16; Server::ALL.len()], edition: u32) -> 
         let senders = lane.targets.map(|target| sender_name(index, target));
         let distinct = if senders[0] == senders[1] { 1 } else { 2 };
         let mut parts = lane
-            .stream()
+            .stream(stores)
             .config(index, [&senders[0], &senders[1]], edition);
         let mut keys = [Value::Null, Value::Null];
         for (position, target) in lane.targets.into_iter().enumerate() {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
-use shardbridge_tests::etcd::Etcd;
 use shardbridge_tests::kafka::{Front, Kafka};
 use shardbridge_tests::mqtt::Mosquitto;
 use shardbridge_tests::nats::{self, Nats};
@@ -18,7 +17,8 @@ use tokio::runtime::{Builder, Runtime};
 use super::clients::{self, Clients};
 use super::faults::{Fault, Kind, Victim};
 use super::replica::Replica;
-use super::topology::{REPLICAS, Server};
+use super::store::Store;
+use super::topology::{REPLICAS, Server, Stores};
 
 /// Six times the config's `shutdown_timeout`.
 const STOP_DEADLINE: Duration = Duration::from_secs(60);
@@ -29,6 +29,8 @@ pub struct World {
     pub replicas: Vec<Replica>,
     /// The publishers and consumers, with the oracle.
     pub clients: Clients,
+    /// Where the replicas keep their state.
+    pub stores: Stores,
     /// The faults in effect, and when their repairs are due.
     open: Vec<(Fault, Instant)>,
     _runtime: Runtime,
@@ -37,13 +39,13 @@ pub struct World {
     rabbitmq: Arc<Mutex<RabbitMq>>,
     /// RabbitMQ takes seconds to stop and to boot, and other faults go on meanwhile.
     rabbitmq_restart: Option<JoinHandle<()>>,
-    etcd: Etcd,
+    store: Store,
     nats: Nats,
     _kafka: (Vec<Runtime>, Kafka),
 }
 
 /// Fails, naming the package, unless every server is installed.
-pub fn check_installed() -> Result<()> {
+pub fn check_installed(stores: Stores) -> Result<()> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let is_on_path =
         |name| std::env::split_paths(&path).any(|directory| directory.join(name).is_file());
@@ -60,7 +62,10 @@ pub fn check_installed() -> Result<()> {
             "nats-server",
             is_on_path("nats-server") || Path::new(nats::program()).is_absolute(),
         ),
-        ("etcd-server", is_on_path("etcd")),
+        match stores {
+            Stores::Etcd => ("etcd-server", is_on_path("etcd")),
+            Stores::Postgres => ("postgresql", is_on_path("psql")),
+        },
     ];
     let missing: Vec<_> = (servers.iter())
         .filter_map(|&(package, is_installed)| (!is_installed).then_some(package))
@@ -75,7 +80,7 @@ pub fn check_installed() -> Result<()> {
 
 impl World {
     /// Starts the servers and the clients, and then the replicas in `directory`, without waiting for those.
-    pub fn start(router: &Path, directory: &Path) -> Result<Self> {
+    pub fn start(router: &Path, directory: &Path, stores: Stores) -> Result<Self> {
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -83,7 +88,7 @@ impl World {
         let rabbitmq = RabbitMq::start();
         let mqtt_source = Mosquitto::setup().persistent().start();
         let mqtt_target = Mosquitto::setup().roomy().persistent().start();
-        let etcd = Etcd::start();
+        let store = Store::start(stores);
         clients::declare(&rabbitmq.client());
         let (kafka, nats) = (Kafka::mocked(), Nats::start());
         clients::declare_streams(kafka.mock(), &nats.client());
@@ -95,11 +100,12 @@ impl World {
                 Proxy::tcp(mqtt_source.port()),
                 Proxy::tcp(mqtt_target.port()),
                 Proxy::tcp(rabbitmq.port()),
-                Proxy::tcp(etcd.port(0)),
+                Proxy::tcp(store.ports()[0]),
                 front.proxy,
                 Proxy::tcp(nats.port()),
+                Proxy::tcp(store.ports()[1]),
             ];
-            let mut replica = Replica::create(index, router, directory, proxies)?;
+            let mut replica = Replica::create(index, router, directory, stores, proxies)?;
             replica.start()?;
             replicas.push(replica);
         }
@@ -107,12 +113,14 @@ impl World {
             replicas,
             clients: Clients::start(
                 &runtime,
+                stores,
                 mqtt_source.port(),
                 mqtt_target.port(),
                 &rabbitmq.url(),
             )
             .with_streams(&runtime, &kafka.brokers(), nats.port()),
-            etcd,
+            store,
+            stores,
             nats,
             _kafka: (fronts, kafka),
             open: Vec::new(),
@@ -154,6 +162,7 @@ impl World {
                         replica.write_config(edition)?;
                         replica.signal(Signal::HUP)?;
                     }
+                    Kind::Destroy => replica.destroy()?,
                     _ => replica.kill(),
                 }
                 if fault.kind == Kind::Reshard {
@@ -171,18 +180,19 @@ impl World {
                     rabbitmq.restart();
                 }));
             }
-            Victim::Server(Server::Etcd) => self.etcd.stop(0),
+            Victim::Server(Server::Store | Server::SecondNode) => self.store.fail(),
             Victim::Server(Server::Nats) => self.nats.stop(),
             Victim::Server(Server::Kafka) => {
                 unreachable!("the mock keeps nothing, and is not restarted")
             }
             Victim::Link(index, server) => {
-                let proxy = &self.replicas[index].proxies[server as usize];
-                match fault.kind {
-                    Kind::Stall => proxy.set_flows(fault.way, Flow::Stall),
-                    Kind::Swallow => proxy.set_flows(fault.way, Flow::Sever),
-                    Kind::Refuse => proxy.refuse(),
-                    _ => proxy.reset(),
+                for proxy in self.replicas[index].way_to(server) {
+                    match fault.kind {
+                        Kind::Stall => proxy.set_flows(fault.way, Flow::Stall),
+                        Kind::Swallow => proxy.set_flows(fault.way, Flow::Sever),
+                        Kind::Refuse => proxy.refuse(),
+                        _ => proxy.reset(),
+                    }
                 }
             }
         }
@@ -230,10 +240,12 @@ impl World {
                 Some(restart) => ensure!(restart.join().is_ok(), "RabbitMQ did not restart"),
                 None => return Ok(false),
             },
-            Victim::Server(Server::Etcd) => self.etcd.restart(),
+            Victim::Server(Server::Store | Server::SecondNode) => self.store.repair(),
             Victim::Server(Server::Nats) => self.nats.restart(),
             Victim::Server(Server::Kafka) => {}
-            Victim::Link(index, server) => self.replicas[index].proxies[server as usize].heal(),
+            Victim::Link(index, server) => {
+                self.replicas[index].way_to(server).for_each(Proxy::heal)
+            }
         }
         Ok(true)
     }

@@ -57,7 +57,8 @@ pub struct Oracle {
     streams: Vec<Stream>,
     /// By stream, then by the message's number and its binding.
     marks: Vec<Vec<[Marks; 2]>>,
-    open: u64,
+    /// By stream.
+    open: Vec<u64>,
     /// The latest first delivery for each stream, key and binding.
     latest: BTreeMap<(usize, u32, Binding), u64>,
     /// The deliveries that had been refused when a router ended, or their session moved.
@@ -85,8 +86,8 @@ impl Oracle {
             marks: vec![Vec::new(); streams.len()],
             tokens: vec![0; streams.len()],
             was_ever_strict: streams.iter().map(|stream| stream.is_strict).collect(),
+            open: vec![0; streams.len()],
             streams,
-            open: 0,
             latest: BTreeMap::new(),
             unburied: BTreeSet::new(),
             accepted: BTreeMap::new(),
@@ -120,7 +121,7 @@ impl Oracle {
         let mut marks = [Marks::default(); 2];
         for &binding in self.streams[stream].bindings_of(message.kind) {
             marks[binding as usize] = Marks(Marks::OWED);
-            self.open += 1;
+            self.open[stream] += 1;
         }
         self.marks[stream].push(marks);
         self.tally.published += 1;
@@ -342,12 +343,17 @@ impl Oracle {
 
     /// How many deliveries are neither made nor dead-lettered.
     pub fn outstanding(&self) -> u64 {
-        self.open
+        self.open.iter().sum()
+    }
+
+    /// The same, by stream.
+    pub fn outstanding_by_stream(&self) -> &[u64] {
+        &self.open
     }
 
     /// Whether every message has reached its end.
     pub fn is_drained(&self) -> bool {
-        self.open == 0
+        self.outstanding() == 0
     }
 
     /// The counts so far.
@@ -367,7 +373,7 @@ impl Oracle {
         if let Some(first) = open.min() {
             return Err(Violation::Lost {
                 first,
-                count: self.open,
+                count: self.outstanding(),
             });
         }
         self.suspicions
@@ -424,7 +430,7 @@ impl Oracle {
         let marks = &mut self.marks[stream][number][binding as usize];
         let before = *marks;
         marks.0 |= mark;
-        self.open -= u64::from(before.is_open() && !marks.is_open());
+        self.open[stream] -= u64::from(before.is_open() && !marks.is_open());
         before
     }
 
@@ -433,7 +439,7 @@ impl Oracle {
         self.marks[stream][number][binding as usize]
     }
 
-    /// The last digit of an id is its stream.
+    /// The stream of an id, and its number there.
     fn place(id: u64) -> (usize, usize) {
         (
             id as usize % Self::STREAMS_MAX,

@@ -4,7 +4,7 @@
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
     /// After healing, deliveries are neither made nor dead-lettered.
-    #[error("lost: {count} deliveries never arrived, the first of message {first}")]
+    #[error("lost: {count} deliveries never arrived, the first of message {first}, in stream {}", .first % super::Oracle::STREAMS_MAX as u64)]
     Lost {
         /// The least id among them.
         first: u64,

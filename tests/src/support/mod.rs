@@ -7,7 +7,6 @@ pub mod etcd;
 pub mod http;
 pub mod kafka;
 pub mod mqtt;
-pub mod postgres;
 pub(crate) mod router;
 pub mod servicebus;
 pub(crate) mod small_disk;

@@ -144,15 +144,12 @@ pub(super) fn redrive(router: &Arc<Running>, body: &[u8]) -> Answer {
     selection.ids.sort_by_key(|id| id.0);
     selection.ids.dedup_by_key(|id| id.0);
     // An entry that fails again is a new one, and must not be redriven in turn.
-    selection.horizon = Some(
-        router
-            .engine
-            .dead_letters()
-            .last_ids()
-            .into_iter()
-            .map(Id)
-            .collect(),
-    );
+    let last_ids = router
+        .engine
+        .dead_letters()
+        .last_ids()
+        .map_err(|fault| Refusal::conflict(fault.into()))?;
+    selection.horizon = Some(last_ids.into_iter().map(Id).collect());
     let (router, request) = (
         router.clone(),
         Request::Redrive(DlqRedrive {

@@ -69,7 +69,7 @@ enum Command {
     /// List, show, send again or delete dead letters
     #[command(subcommand)]
     Dlq(dlq::Dlq),
-    /// Verify or salvage the files of the outbox and the dead-letter queue
+    /// Verify, salvage or move the outbox and the dead-letter queue
     #[command(subcommand)]
     Store(store::Store),
     /// List the recorded filters of MQTT sessions, or adopt those of an existing session

@@ -12,7 +12,7 @@ use crate::base::failure::Output;
 use crate::base::text::{counted, escape, escape_json, grouped};
 use crate::control::{Access, Request};
 use crate::observe::status::{
-    self, Binding, Link, LinkState, Readiness, Route, RouteState, Status,
+    self, Binding, Link, LinkState, Readiness, Route, RouteState, SharedOutbox, Status,
 };
 
 #[derive(Args)]
@@ -67,6 +67,15 @@ fn print(status: &Status, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out)?;
         print_outboxes(status, out)?;
     }
+    if let Some(shared) = status
+        .cluster
+        .outbox
+        .as_ref()
+        .filter(|it| !it.backlogs.is_empty())
+    {
+        writeln!(out)?;
+        print_shared_outbox(shared, out)?;
+    }
     writeln!(out)?;
     print_shards(status, out)
 }
@@ -85,7 +94,24 @@ fn print_summary(status: &Status, out: &mut dyn Write) -> io::Result<()> {
     );
     line("instance", &details)?;
     line("state", readiness(status))?;
-    line("outbox", &format!("{} waiting", grouped(status.in_outbox)))?;
+    let in_cluster = (cluster.outbox.as_ref()).map(|shared| match &shared.error {
+        Some(cause) => format!(" here; its database fails: {cause}"),
+        None => format!(
+            " here, {} in the cluster",
+            grouped(shared.backlogs.iter().map(|it| it.messages).sum())
+        ),
+    });
+    line(
+        "outbox",
+        &format!(
+            "{} waiting{}",
+            grouped(status.in_outbox),
+            in_cluster.unwrap_or_default()
+        ),
+    )?;
+    if let Some(entries) = status.in_dlq {
+        line("dlq", &counted(entries as usize, "dead letter"))?;
+    }
     if let Some(busiest) = &status.busiest {
         let remedy =
             (busiest.remedy.as_ref()).map(|remedy| format!(", which is the limit; {remedy}"));
@@ -228,6 +254,17 @@ pub(super) fn print_outboxes(status: &Status, out: &mut dyn Write) -> io::Result
         };
         let size = indicatif::HumanBytes(outbox.bytes).to_string();
         table.row([&outbox.binding, &grouped(outbox.messages), &size, &oldest])?;
+    }
+    table.finish()
+}
+
+fn print_shared_outbox(shared: &SharedOutbox, out: &mut dyn Write) -> io::Result<()> {
+    let mut table = Table::new(out, ["SHARED OUTBOX", "MESSAGES", "SIZE", "REPLICA"]);
+    for backlog in &shared.backlogs {
+        let replica = (backlog.instance_id.as_deref())
+            .unwrap_or("none yet; one with this binding takes it over");
+        let size = indicatif::HumanBytes(backlog.bytes).to_string();
+        table.row([&backlog.binding, &grouped(backlog.messages), &size, replica])?;
     }
     table.finish()
 }

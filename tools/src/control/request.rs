@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
-use shardbridge_core::ports::settings::{Settings, StoreLocation};
+use shardbridge_core::ports::settings::Settings;
 use shardbridge_shards::Ledgers;
 use shardbridge_shards::store::{DeadLetters, MemoryDisk};
 
@@ -149,14 +149,10 @@ impl State<'_> {
             Self::Running(router, _) => return Ok(Arc::clone(router.engine.dead_letters())),
             Self::Stopped(settings) => settings,
         };
-        let directory = match &settings.dlq {
-            StoreLocation::DataDir => Some(settings.data_dir.join("dlq")),
-            StoreLocation::Directory(directory) => Some(directory.clone()),
-            StoreLocation::Memory => None,
-        };
+        let directory = settings.dlq.directory(&settings.data_dir, "dlq");
         // Opening would create it. Where its existence is in doubt, opening says why.
         let is_absent =
-            directory.is_none_or(|directory| matches!(directory.try_exists(), Ok(false)));
+            directory.is_some_and(|directory| matches!(directory.try_exists(), Ok(false)));
         Ok(Arc::new(if is_absent {
             DeadLetters::open_on(Arc::new(MemoryDisk::default()), 0, 1)?
         } else {

@@ -30,21 +30,18 @@ impl Seed {
 }
 
 pub(super) fn list(ledger: &Ledgers, out: &mut dyn Write) -> anyhow::Result<()> {
-    let pages = Pages {
-        embedded: ledger.embedded_pages()?,
-        cluster: ledger.cluster_pages()?,
-    };
+    let (mut embedded, cluster) = (ledger.embedded_pages()?, ledger.cluster_pages()?);
+    // Both may be in one database.
+    embedded.retain(|page| !cluster.contains(page));
+    let pages = Pages { embedded, cluster };
     Ok(serde_json::to_writer(out, &pages)?)
 }
 
 /// The ledger of a stopped router. Unless it `will_write`, a missing store is not created.
 pub(super) fn open(settings: &Settings, will_write: bool) -> anyhow::Result<Arc<Ledgers>> {
     let mut settings = settings.clone();
-    let directory = match &settings.managed_subscriptions {
-        StoreLocation::DataDir => Some(settings.data_dir.join("managed_subscriptions")),
-        StoreLocation::Directory(directory) => Some(directory.clone()),
-        StoreLocation::Memory => None,
-    };
+    let directory =
+        (settings.managed_subscriptions).directory(&settings.data_dir, "managed_subscriptions");
     if !will_write && directory.is_some_and(|path| matches!(path.try_exists(), Ok(false))) {
         settings.managed_subscriptions = StoreLocation::Memory;
     }

@@ -21,6 +21,7 @@ use crate::control::{Listener, Running, Server};
 use crate::observe::hdr_log::{HdrLog, Recording};
 use crate::observe::status::Reporter;
 use crate::runtime::coordination::Coordination;
+use crate::runtime::places::Places;
 use crate::runtime::reload::{Reloader, Retirer, Rotation};
 
 /// Call [`start`](Self::start), [`wait`](Self::wait) and [`stop`](Self::stop).
@@ -93,6 +94,7 @@ impl Router {
             true => None,
             false => Admin::bind(&settings)?,
         };
+        Places::follow(&settings)?;
         let engine = Engine::start(plan.clone(), options.clone())?;
         let (ownership, handle) = (OwnershipView::default(), engine.handle());
         let coordination = Coordination::start(
@@ -178,7 +180,9 @@ impl Router {
         let (engine, coordination) = (self.engine.handle(), &self.coordination);
         lock(coordination).wind_down();
         let stopped = (self.engine).stop(self.shutdown_timeout, || lock(coordination).leave());
-        if matches!(*lock(coordination), Coordination::Cluster(_)) {
+        if matches!(*lock(coordination), Coordination::Cluster(_))
+            && engine.shared_outbox().is_none()
+        {
             log_backlog_left(&engine.outbox_usage(), self.data_dir.path());
         }
         drop(engine);

@@ -2,4 +2,5 @@
 
 pub(crate) mod coordination;
 pub(crate) mod notify;
+pub(crate) mod places;
 pub(crate) mod reload;

@@ -1,5 +1,7 @@
 //! What several protocols need, apart from the network.
 
+#[cfg(any(feature = "http", feature = "postgres"))]
+pub(crate) mod blocking;
 pub(crate) mod carrier;
 #[cfg(test)]
 pub(crate) mod checking;

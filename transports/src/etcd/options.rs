@@ -1,6 +1,5 @@
 //! The options that say where etcd is and how to get in.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -28,7 +27,7 @@ pub struct Options {
     pub fingerprint: u64,
 }
 
-#[derive(Clone, Hash)]
+#[derive(Clone)]
 pub struct Login {
     pub username: String,
     pub password: String,
@@ -68,17 +67,12 @@ impl Options {
 
         let endpoints: Vec<_> = endpoints.into_iter().map(|endpoint| endpoint.url).collect();
         let prefix = key_prefix(bridge_id);
-        let mut hasher = DefaultHasher::new();
-        (&endpoints, &login, &prefix).hash(&mut hasher);
-        for entry in tls_section.entries() {
-            (entry.name, entry.node.scalar().map(|scalar| &scalar.text)).hash(&mut hasher);
-        }
         Some(Self {
             endpoints,
             tls,
             login,
             prefix,
-            fingerprint: hasher.finish(),
+            fingerprint: options.digest(),
         })
     }
 }

@@ -10,13 +10,13 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use shardbridge_core::ports::cluster::{ClusterStore, Failure, Reply, Request};
-use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, timeout_at};
 
 use super::fault::{Fault, Kind};
 use super::gateway::Gateway;
 use super::options::Options;
 use super::wire::{Answer, Call};
+use crate::common::blocking::Blocking;
 
 /// How long a member may keep silent before the next is asked too, unless time is shorter.
 const PATIENCE_MAX: Duration = Duration::from_millis(200);
@@ -28,8 +28,7 @@ const SILENT: &str = "no answer in time";
 
 pub struct Store {
     members: Members,
-    /// Its own, so that no busy transport delays a renewal. `None` only while it is dropped.
-    runtime: Option<Runtime>,
+    runtime: Blocking,
 }
 
 struct Members {
@@ -41,37 +40,20 @@ struct Members {
 
 impl Store {
     pub fn new(options: Options) -> io::Result<Self> {
-        let runtime = Builder::new_current_thread()
-            .thread_name("etcd-lookup")
-            .max_blocking_threads(2 * options.endpoints.len())
-            .enable_all()
-            .build()?;
+        let runtime = Blocking::new(2 * options.endpoints.len())?;
         let members = Members {
             probe: Call::probe(&options.prefix),
             gateway: Gateway::new(options),
             preferred: 0,
         };
-        Ok(Self {
-            members,
-            runtime: Some(runtime),
-        })
+        Ok(Self { members, runtime })
     }
 }
 
 impl ClusterStore for Store {
     fn call(&mut self, request: &Request, limit: Duration) -> Result<Reply, Failure> {
         let deadline = Instant::now() + limit.min(LIMIT_MAX);
-        let runtime = self.runtime.as_ref().expect("it is there until the drop");
-        runtime.block_on(self.members.serve(request, deadline))
-    }
-}
-
-impl Drop for Store {
-    /// Does not wait for a name lookup that hangs.
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
+        self.runtime.run(self.members.serve(request, deadline))
     }
 }
 

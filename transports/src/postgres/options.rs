@@ -1,6 +1,5 @@
 //! The options that say where the database is and how to get in.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -81,15 +80,10 @@ impl Options {
             config.application_name("shardbridge");
         }
 
-        let mut hasher = DefaultHasher::new();
-        (&text, username, password).hash(&mut hasher);
-        for entry in section.entries() {
-            (entry.name, entry.node.scalar().map(|scalar| &scalar.text)).hash(&mut hasher);
-        }
         Some(Self {
             config,
             tls,
-            fingerprint: hasher.finish(),
+            fingerprint: options.digest(),
         })
     }
 }

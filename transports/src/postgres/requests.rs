@@ -1,6 +1,4 @@
-//! Each request as SQL. The caller has begun a transaction with [`BEGIN`], and commits it.
-//!
-//! Statements have no names and settings last for one transaction, so that a pooler may stand in between.
+//! Each request for keys and leases as SQL. The caller has begun a transaction that has them to itself, and commits it.
 
 use std::time::Duration;
 
@@ -10,30 +8,12 @@ use shardbridge_core::ports::cluster::{
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error, Row};
 
-pub const FORMAT_VERSION: i32 = 1;
-
-/// One lock puts all requests in a row. A client that freezes with it is cut off well within a call's limit.
-/// The lock's number is "shardbri" in ASCII.
-pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
-    SET LOCAL synchronous_commit = on;
-    SET LOCAL idle_in_transaction_session_timeout = '300ms';
-    SET LOCAL lock_timeout = '2s';
-    SELECT pg_advisory_xact_lock(8316003855879336553);";
+use super::session::number;
 
 /// Ends the leases whose time is up, by the server's clock.
 pub const EXPIRE: &str = "WITH ended AS (
         DELETE FROM shardbridge_leases WHERE renewed_at + ttl_ms * interval '1 millisecond' < clock_timestamp() RETURNING id)
     UPDATE shardbridge_cluster SET revision = revision + 1 WHERE EXISTS (SELECT FROM ended);";
-
-/// Creates the tables if they are missing, and gives their format's version.
-pub async fn prepare(client: &Client) -> Result<i32, Error> {
-    let absent = "SELECT to_regclass('shardbridge_cluster') IS NULL";
-    if client.query_typed_one(absent, &[]).await?.try_get(0)? {
-        client.batch_execute(include_str!("schema.sql")).await?;
-    }
-    let version = "SELECT format_version FROM shardbridge_cluster";
-    client.query_typed_one(version, &[]).await?.try_get(0)
-}
 
 pub async fn carry_out(client: &Client, request: &Request) -> Result<Reply, Error> {
     Ok(match request {
@@ -94,7 +74,7 @@ async fn transact(
         };
         let sql = "SELECT create_revision, mod_revision FROM shardbridge_keys WHERE key = $1";
         let row = client.query_typed_opt(sql, &[(key, Type::TEXT)]).await?;
-        if row.map_or(Ok(0), |row| revision(&row, column))? != *expected {
+        if row.map_or(Ok(0), |row| number(&row, column))? != *expected {
             return Ok(Reply::Conflict);
         }
     }
@@ -140,12 +120,12 @@ async fn transact(
 
 async fn current(client: &Client) -> Result<Revision, Error> {
     let sql = "SELECT revision FROM shardbridge_cluster";
-    revision(&client.query_typed_one(sql, &[]).await?, 0)
+    number(&client.query_typed_one(sql, &[]).await?, 0)
 }
 
 async fn advance(client: &Client) -> Result<Revision, Error> {
     let sql = "UPDATE shardbridge_cluster SET revision = revision + 1 RETURNING revision";
-    revision(&client.query_typed_one(sql, &[]).await?, 0)
+    number(&client.query_typed_one(sql, &[]).await?, 0)
 }
 
 async fn age_of(client: &Client, lease: LeaseId) -> Result<Option<Duration>, Error> {
@@ -163,16 +143,12 @@ async fn time_of(client: &Client, sql: &str, lease: LeaseId) -> Result<Option<Du
     Ok(milliseconds.map(|count| Duration::from_millis(count.max(0).cast_unsigned())))
 }
 
-fn revision(row: &Row, column: usize) -> Result<Revision, Error> {
-    row.try_get(column).map(i64::cast_unsigned)
-}
-
 fn entry(row: &Row) -> Result<Entry, Error> {
     Ok(Entry {
         key: row.try_get(0)?,
         value: row.try_get(1)?,
-        create_revision: revision(row, 2)?,
-        mod_revision: revision(row, 3)?,
+        create_revision: number(row, 2)?,
+        mod_revision: number(row, 3)?,
         lease: row.try_get::<_, Option<i64>>(4)?.map(LeaseId),
     })
 }

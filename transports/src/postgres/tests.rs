@@ -59,7 +59,7 @@ fn of_clients_that_start_together_one_creates_a_key() {
 #[test]
 fn format_1_opens_and_a_later_one_is_refused() {
     let server = Postgres::start();
-    server.sql(include_str!("format-1.sql"));
+    server.sql(include_str!("sql/keys-fixture-1.sql"));
     let store = &mut *open(&store_of(&server));
     let kept = &entries(store, "kept")[0];
     assert_eq!(

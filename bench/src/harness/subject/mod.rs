@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -52,13 +53,26 @@ pub struct RouterOptions {
     /// Whether the router answers [`Subject::allocations`].
     #[arg(skip)]
     is_counted: bool,
+    /// What changes a workload's config.
+    #[arg(skip)]
+    edit: Option<Arc<Edit>>,
 }
+
+type Edit = dyn Fn(&str) -> String + Send + Sync;
 
 impl RouterOptions {
     /// The same with another count of shards.
     pub fn with_shards(&self, shards: u16) -> Self {
         Self {
             shards,
+            ..self.clone()
+        }
+    }
+
+    /// The same with a change to each config.
+    pub fn editing(&self, edit: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        Self {
+            edit: Some(Arc::new(edit)),
             ..self.clone()
         }
     }
@@ -129,7 +143,14 @@ impl Subject {
         window: u16,
     ) -> Result<Self> {
         if let Some(routing) = routing {
-            return Self::router(options, &config::render(routing, ports, window, options));
+            let config = config::render(routing, ports, window, options);
+            return Self::router(
+                options,
+                &options
+                    .edit
+                    .as_ref()
+                    .map_or(config.clone(), |edit| edit(&config)),
+            );
         }
         let mut command = Command::new(std::env::current_exe()?);
         command.args([

@@ -1,13 +1,14 @@
 //! `stores.lease`: an embedded store like the others, etcd or PostgreSQL.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Kind;
+use crate::ports::cluster::Connector;
 use crate::ports::settings::{ClusterSettings, LeaseStore, Settings, StoreLocation};
 use crate::routing::extension::Extensions;
 use crate::syntax::{Key, Section, Setting, Shape, TLS_KEYS};
 
-const TTL_DEFAULT: Duration = Duration::from_secs(5);
 const TTL_SECONDS_MAX: u64 = 3600;
 
 #[rustfmt::skip]
@@ -91,26 +92,26 @@ fn read_shared(
     settings: &Settings,
     extensions: &Extensions,
 ) -> Option<ClusterSettings> {
-    let (name, feature, client, others_key) = match shared {
-        Shared::Etcd => ("etcd", "http", extensions.etcd, "url"),
-        Shared::Postgres => ("postgres", "postgres", extensions.postgres, "endpoints"),
+    let (name, connector) = match shared {
+        Shared::Etcd => {
+            super::refuse_strays(options, "etcd", "url");
+            let read_options = super::client(extensions.etcd, kind, "etcd", "http");
+            (
+                "etcd",
+                read_options.and_then(|read| read(options, &settings.id)),
+            )
+        }
+        Shared::Postgres => {
+            let database = super::read_database(kind, options, extensions);
+            ("postgres", database.map(|it| it as Arc<dyn Connector>))
+        }
     };
-    let foreign = ["path", "acknowledge_volatile", others_key];
-    for stray in foreign.iter().filter_map(|key| options.get(key)) {
-        stray.error(format!("{name} has no `{}`; remove it", stray.name));
-    }
     let lease_ttl = options
         .get("lease_ttl")
-        .map_or(Some(TTL_DEFAULT), |ttl| read_ttl(&ttl));
-    let Some(read_options) = client else {
-        kind.error(format!(
-            "this build has no {name} client; build with the cargo feature `{feature}`"
-        ));
-        return None;
-    };
+        .map_or(Some(LeaseStore::TTL_DEFAULT), |ttl| read_ttl(&ttl));
     Some(ClusterSettings {
         kind: name,
-        connector: read_options(options, &settings.id)?,
+        connector: connector?,
         lease_ttl: lease_ttl?,
     })
 }

@@ -2,17 +2,20 @@
 
 pub(crate) mod lease;
 
+use std::sync::Arc;
+
 use super::update;
+use crate::ports::database::Database;
 use crate::ports::settings::{Settings, StoreLocation};
 use crate::routing::extension::Extensions;
-use crate::syntax::{Key, Section, Shape};
+use crate::syntax::{Key, Section, Setting, Shape, TLS_KEYS};
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("dlq", Shape::Section(DLQ_KEYS), "The dead-letter queue."),
     Key::new(
         "outbox",
         Shape::Section(STORE_KEYS),
-        "The outboxes of `shared_outbox` routes.",
+        "The messages that wait for a target.",
     ),
     Key::new(
         "managed_subscriptions",
@@ -46,8 +49,8 @@ const STORE_KEYS: &[Key] = &[
 
 const TYPE: Key = Key::new(
     "type",
-    Shape::Choice(&["redb", "memory", "sqlite"]),
-    "The kind of store; `redb` by default, which `sqlite` also means.",
+    Shape::Choice(&["redb", "postgres", "memory", "sqlite"]),
+    "The kind of store; `redb` by default, which `sqlite` also means. `postgres` is shared by all replicas.",
 );
 
 /// The first is for the dead-letter queue alone.
@@ -57,6 +60,18 @@ const OPTION_KEYS: &[Key] = &[
         Shape::Size,
         "The size at which the queue pushes back on the sources; 10GiB by default.",
     ),
+    Key::new(
+        "url",
+        Shape::Text,
+        "postgres: the database, as `postgres://USER@HOST/DATABASE`.",
+    ),
+    Key::new(
+        "tls",
+        Shape::Section(TLS_KEYS),
+        "postgres: the certificates.",
+    ),
+    Key::new("username", Shape::Text, "postgres: the user to log in as."),
+    Key::new("password", Shape::Text, "postgres: the user's password."),
     PATH,
     ACKNOWLEDGE_VOLATILE,
     ACKNOWLEDGE_SINGLE_REPLICA,
@@ -117,15 +132,15 @@ pub(super) fn read(root: &Section<'_>, settings: &mut Settings, extensions: &Ext
         store
     };
     let dlq = store("dlq", DLQ_KEYS);
-    settings.dlq = locate(&dlq);
+    settings.dlq = place(&dlq, extensions);
     update(
         &mut settings.dlq_bytes_max,
         &dlq.section("options"),
         "max_bytes",
         |size| size.size(1..=1 << 50),
     );
-    settings.outbox = locate(&store("outbox", STORE_KEYS));
-    settings.managed_subscriptions = locate(&store("managed_subscriptions", STORE_KEYS));
+    settings.outbox = place(&store("outbox", STORE_KEYS), extensions);
+    settings.managed_subscriptions = place(&store("managed_subscriptions", STORE_KEYS), extensions);
     settings.lease = lease::read(&store("lease", lease::KEYS), settings, extensions);
 }
 
@@ -135,14 +150,66 @@ fn refuse_dynamodb(store: &Section<'_>, name: &str) -> bool {
     else {
         return false;
     };
-    kind.error(match name {
-        "lease" => "DynamoDB is not supported; for several replicas write `lease: {type: postgres, options: {url: postgres://USER@HOST/DATABASE}}`, and for one remove this store",
-        _ => "DynamoDB is not supported; remove this store, to have it in each replica's data directory, and put that on a disk that outlasts the host",
-    });
+    kind.error(format!(
+        "DynamoDB is not supported; for several replicas write `{name}: {{type: postgres, options: {{url: postgres://USER@HOST/DATABASE}}}}`, and for one remove this store"
+    ));
     true
 }
 
-pub(super) fn locate(store: &Section<'_>) -> StoreLocation {
+/// Where a store other than that of the leases is.
+fn place(store: &Section<'_>, extensions: &Extensions) -> StoreLocation {
+    let kinds = [
+        &KINDS[..],
+        &[("postgres", Kind::Shared(lease::Shared::Postgres))],
+    ]
+    .concat();
+    let (kind, options) = (store.get("type"), store.section("options"));
+    match kind.as_ref().map(|kind| (kind, kind.choice(&kinds))) {
+        Some((kind, Some(Kind::Shared(_)))) => read_database(kind, &options, extensions)
+            .map_or(StoreLocation::DataDir, StoreLocation::Database),
+        Some((_, None)) => StoreLocation::DataDir,
+        _ => {
+            let mut strays = ["url", "tls", "username", "password"]
+                .into_iter()
+                .filter_map(|key| options.get(key));
+            if let Some(stray) = strays.next().filter(|_| !store.is_misspelt("type")) {
+                stray.error(format!(
+                    "`{}` is an option of PostgreSQL; add `type: postgres` beside `options`, or remove it",
+                    stray.name
+                ));
+            }
+            locate(store)
+        }
+    }
+}
+
+fn read_database(
+    kind: &Setting<'_>,
+    options: &Section<'_>,
+    extensions: &Extensions,
+) -> Option<Arc<dyn Database>> {
+    refuse_strays(options, "postgres", "endpoints");
+    client(extensions.postgres, kind, "postgres", "postgres")?(options)
+}
+
+/// Refuses the keys of the embedded stores, and one of another shared store.
+fn refuse_strays(options: &Section<'_>, name: &str, others_key: &str) {
+    let foreign = ["path", "acknowledge_volatile", others_key];
+    for stray in foreign.iter().filter_map(|key| options.get(key)) {
+        stray.error(format!("{name} has no `{}`; remove it", stray.name));
+    }
+}
+
+fn client<T>(built_in: Option<T>, kind: &Setting<'_>, name: &str, feature: &str) -> Option<T> {
+    if built_in.is_none() {
+        kind.error(format!(
+            "this build has no {name} client; build with the cargo feature `{feature}`"
+        ));
+    }
+    built_in
+}
+
+fn locate(store: &Section<'_>) -> StoreLocation {
     let options = store.section("options");
     let path = options.get("path");
     let acknowledged = options

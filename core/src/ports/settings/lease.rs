@@ -17,6 +17,17 @@ pub enum LeaseStore {
 }
 
 impl LeaseStore {
+    /// The `lease_ttl` of a config that gives none.
+    pub const TTL_DEFAULT: Duration = Duration::from_secs(5);
+
+    /// How long a replica counts as alive after it was last heard.
+    pub fn ttl(&self) -> Duration {
+        match self {
+            Self::Embedded(_) => Self::TTL_DEFAULT,
+            Self::Shared(cluster) => cluster.lease_ttl,
+        }
+    }
+
     /// `embedded`, or the `type` of a shared store.
     pub fn name(&self) -> &'static str {
         match self {

@@ -3,11 +3,13 @@
 mod http;
 mod lease;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::http::{ApiKey, HttpSettings, TlsFiles};
 pub use self::lease::{ClusterSettings, LeaseStore};
+use super::database::Database;
 use crate::message::Limits;
 
 /// The `bridge`, `http` and `stores` sections.
@@ -84,7 +86,7 @@ pub enum LogFormat {
     Json,
 }
 
-/// Where a store keeps its files.
+/// Where a store is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StoreLocation {
     /// In a folder of the data directory.
@@ -93,4 +95,22 @@ pub enum StoreLocation {
     Directory(PathBuf),
     /// Nowhere: the contents end with the process.
     Memory,
+    /// In a database that replicas share.
+    Database(Arc<dyn Database>),
+}
+
+impl StoreLocation {
+    /// The directory of the store called `store`, if it has one.
+    pub fn directory(&self, data_dir: &Path, store: &str) -> Option<PathBuf> {
+        match self {
+            Self::DataDir => Some(data_dir.join(store)),
+            Self::Directory(directory) => Some(directory.clone()),
+            Self::Memory | Self::Database(_) => None,
+        }
+    }
+
+    /// Whether every replica reaches it.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Database(_))
+    }
 }

@@ -41,7 +41,7 @@ impl<'a> Section<'a> {
     }
 
     /// A hash of what it says, whatever its layout, comments and order of keys.
-    pub(crate) fn digest(&self) -> u64 {
+    pub fn digest(&self) -> u64 {
         Node::digest_entries(self.entries)
     }
 

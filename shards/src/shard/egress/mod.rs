@@ -1,6 +1,7 @@
 //! Egress: a routed message reaches the shard of its sender, and there takes the direct path or the outbox.
 
 mod forks;
+mod turnover;
 
 use shardbridge_core::message::{Reason, ReasonCode};
 use shardbridge_core::routing::Dispatch;
@@ -114,7 +115,8 @@ impl Egress {
             );
         } else if self.lanes.is_open(&delivery, pass)
             && leg.spill != Spill::AtOnce
-            && (to.outbox.is_clear(binding) || Flaw::EagerReturn.is_planted())
+            && (to.outbox.is_clear(binding, delivery.message.token)
+                || Flaw::EagerReturn.is_planted())
             && !(to.links[link].health().has_failed() || pass.orders.pauses.is_resting(binding))
         {
             to.links[link]

@@ -188,7 +188,8 @@ impl Lanes {
         let lane = &mut self.lanes[binding];
         let front = lane.queue.front()?;
         let may_go = lane.has_room(&front.delivery, pass.topology)
-            && outbox.has_handed_out(binding, front.after);
+            && outbox.has_handed_out(binding, front.after)
+            && outbox.is_open_to(&front.delivery, pass);
         Some(may_go.then(|| lane.queue.pop_front())??.delivery)
     }
 

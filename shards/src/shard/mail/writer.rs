@@ -7,8 +7,10 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender};
 
+use shardbridge_core::ports::database::Claim;
+
 use crate::shard::work::DrainIndex;
-use crate::store::outbox::{Done, OutboxFile, Page, Segment};
+use crate::store::outbox::{Done, Inheritance, OutboxStore, Page, Receipt, Segment, SharedOutbox};
 use crate::store::{DeadLetter, DeadLetters, StoreError};
 
 /// Storage work. A shard has one write per file and one read per drain under way, and gathers the next
@@ -19,6 +21,17 @@ pub(crate) enum Task {
     Read(Read),
     /// Gives disk space back. It has a reply only if there is more to do.
     Tidy,
+    /// These two are for a shared outbox alone.
+    Handover(Handover),
+    Patrol,
+}
+
+/// Changes which backlogs of a shared outbox are the shard's, in the order of its fields.
+#[derive(Default)]
+pub(crate) struct Handover {
+    pub done: Vec<Done>,
+    pub released: Vec<Arc<str>>,
+    pub claims: Vec<Claim>,
 }
 
 /// New segments and finished records, for one of the shard's outbox files.
@@ -41,10 +54,14 @@ pub(crate) struct Read {
 /// The end of a [`Task`].
 pub(crate) enum Reply {
     DeadLetter(Vec<DeadLetter>, Result<(), StoreError>),
-    Commit(Commit, Result<(), StoreError>),
+    Commit(Commit, Result<Receipt, StoreError>),
     Read(DrainIndex, Result<Page, StoreError>),
     /// More tidying may free more space.
     TidyAgain,
+    /// With an answer to each claim.
+    Handover(Handover, Result<Vec<Option<Inheritance>>, StoreError>),
+    /// Whether a backlog has no holder.
+    Patrol(bool),
 }
 
 /// Whoever runs a shard's tasks, in order.
@@ -59,7 +76,7 @@ pub(crate) trait Writer {
 pub(crate) struct Stores {
     pub shard: usize,
     pub dead_letters: Arc<DeadLetters>,
-    pub outboxes: Vec<OutboxFile>,
+    pub outboxes: Vec<OutboxStore>,
 }
 
 impl Stores {
@@ -85,17 +102,32 @@ impl Stores {
                 self.outboxes[file].read(&binding, after, through, bytes_max),
             ),
             Task::Tidy => {
-                for error in self
+                let has_more = self
                     .outboxes
                     .iter_mut()
-                    .filter_map(|file| file.tidy().err())
-                {
-                    tracing::warn!("cannot give disk space back: {error}");
-                }
-                let has_more = self.outboxes.iter().any(OutboxFile::wants_tidying);
+                    .map(OutboxStore::tidy)
+                    .fold(false, |any, more| any | more);
                 return has_more.then_some(Reply::TidyAgain);
             }
+            Task::Handover(handover) => {
+                let shared = self.shared()?;
+                let flushed = match handover.done.is_empty() {
+                    true => Ok(Receipt::default()),
+                    false => shared.commit(&[], &handover.done),
+                };
+                let result =
+                    flushed.and_then(|_| shared.claim(&handover.released, &handover.claims));
+                Reply::Handover(handover, result)
+            }
+            Task::Patrol => Reply::Patrol(self.shared()?.tenancy().patrol()),
         })
+    }
+
+    fn shared(&mut self) -> Option<&mut SharedOutbox> {
+        match self.outboxes.first_mut()? {
+            OutboxStore::Shared(shared) => Some(shared),
+            OutboxStore::File(_) => None,
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::shard::mail::writer::{Commit, Task, Writer};
 use crate::shard::pass::Pass;
 use crate::shard::work::Ending;
 use crate::store::StoreError;
-use crate::store::outbox::{Done, Segment};
+use crate::store::outbox::{Done, Part, Receipt, Segment};
 
 /// The index of the file that takes new messages.
 pub(super) const CURRENT: usize = 0;
@@ -53,6 +53,38 @@ pub(super) struct Journal {
 }
 
 impl Journal {
+    /// Whether all that it was given to write is written.
+    pub fn is_idle(&self) -> bool {
+        !self.is_writing && self.unwritten.is_empty()
+    }
+
+    /// Begins a write other than a commit, unless it is too soon after a failure. That takes the deletions with it.
+    pub fn try_begin(&mut self, done: &mut Vec<Done>, pass: Pass<'_>) -> bool {
+        if self.retry_at > pass.now.moment {
+            pass.wake_at(self.retry_at);
+            return false;
+        }
+        done.append(&mut self.done);
+        (self.is_writing, self.deletion_due) = (true, None);
+        true
+    }
+
+    /// Ends such a write.
+    pub fn end(&mut self, error: Option<&StoreError>, now: Moment) {
+        self.is_writing = false;
+        match error {
+            Some(error) => self.note_failure(Vec::new(), Vec::new(), error, now),
+            None => self.note_success(),
+        }
+    }
+
+    fn note_success(&mut self) {
+        if self.unwritten.is_empty() && std::mem::take(&mut self.failures) > 0 {
+            self.failure = None;
+            tracing::info!("the outbox can be written again");
+        }
+    }
+
     /// Takes back what a commit failed to write, and decides when to try again.
     fn note_failure(
         &mut self,
@@ -69,8 +101,9 @@ impl Journal {
         self.unwritten.splice(..0, segments);
         self.done.append(&mut done);
         self.deletion_due = (!self.done.is_empty()).then_some(now);
-        // A refusal for want of room costs next to nothing.
+        // Neither a refusal for want of room nor a call to a database costs much.
         let is_refusal = matches!(error, StoreError::NoRoom { .. });
+        let is_cheap = is_refusal || matches!(error, StoreError::Database(_));
         if is_refusal && count > 1 {
             return;
         }
@@ -79,7 +112,7 @@ impl Journal {
                 "cannot write to the outbox, so new messages stay unacknowledged: {error}"
             );
         }
-        self.failures = if is_refusal { 1 } else { self.failures + 1 };
+        self.failures = if is_cheap { 1 } else { self.failures + 1 };
         self.failure = Some(error.to_string());
         self.retry_at = now + RETRY.delay(self.failures, 0.0);
     }
@@ -102,6 +135,9 @@ impl Outbox {
 
     pub(super) fn report(&mut self, report: Report, pass: Pass<'_>) {
         let drain = &self.drains[report.drain];
+        if Some(report.segment) <= drain.abandoned_through {
+            return;
+        }
         let binding = pass.topology.bindings[drain.binding].id.clone();
         let journal = &mut self.journals[drain.file];
         journal.done.push(Done {
@@ -121,11 +157,12 @@ impl Outbox {
             writer.submit(Task::Tidy);
         }
         let mut deadline = self.upkeep_at.unwrap_or(Moment::NEVER);
+        let awaits_handover = self.sharing.as_ref().is_some_and(|it| it.has_handover());
         for (file, journal) in self
             .journals
             .iter_mut()
             .enumerate()
-            .filter(|(_, journal)| !journal.is_writing)
+            .filter(|(_, journal)| !journal.is_writing && !awaits_handover)
         {
             let has_messages = !journal.unwritten.is_empty()
                 || (file == CURRENT && self.intake.staged_count() > 0);
@@ -163,7 +200,7 @@ impl Outbox {
     pub fn committed(
         &mut self,
         commit: Commit,
-        result: Result<(), StoreError>,
+        result: Result<Receipt, StoreError>,
         exits: &mut Exits,
         pass: Pass<'_>,
     ) {
@@ -174,15 +211,15 @@ impl Outbox {
         } = commit;
         let (journal, now) = (&mut self.journals[file], pass.now.moment);
         journal.is_writing = false;
-        if let Err(error) = result {
-            return journal.note_failure(segments, done, &error, now);
-        }
+        let receipt = match result {
+            Ok(receipt) => receipt,
+            Err(error) => return journal.note_failure(segments, done, &error, now),
+        };
         journal.portion = journal.portion.max(2 * segments.len());
-        if journal.unwritten.is_empty() && std::mem::take(&mut journal.failures) > 0 {
-            journal.failure = None;
-            tracing::info!("the outbox can be written again");
-        }
+        journal.note_success();
         self.schedule_upkeep(now);
+        let deposed = (self.sharing.as_mut())
+            .map_or(Vec::new(), |it| it.take_receipt(&receipt, pass.topology));
         if !segments.is_empty() {
             // A batch that is written in portions is delivered as it goes, and acknowledged at its end.
             let is_whole = self.journals[file].unwritten.is_empty();
@@ -191,11 +228,20 @@ impl Outbox {
                 exits
                     .metrics(staged.route)
                     .record(Stage::Commit, now - staged.since, 1);
-                exits.handoff().complete(staged.origin, Ending::Safe);
+                let ending = if deposed.contains(&staged.route) {
+                    Ending::Abandoned
+                } else {
+                    Ending::Safe
+                };
+                exits.handoff().complete(staged.origin, ending);
             }
-            segments
-                .iter()
-                .for_each(|segment| self.offer(segment, pass));
+            let mut ids = receipt.ids.into_iter();
+            for segment in &segments {
+                let stored = |(leg, part): (u32, Part)| {
+                    (leg, part.stored_as(ids.next().unwrap_or(segment.id())))
+                };
+                self.offer(segment.parts().map(stored), pass);
+            }
         }
     }
 
@@ -208,6 +254,11 @@ impl Outbox {
     /// tasks before it ends.
     pub fn close(&mut self, writer: &mut dyn Writer, pass: Pass<'_>) {
         self.report_partial(pass);
+        if let Some(sharing) = &mut self.sharing {
+            self.journals[CURRENT]
+                .done
+                .append(&mut sharing.handover.done);
+        }
         for (file, journal) in self
             .journals
             .iter_mut()
@@ -225,7 +276,7 @@ impl Outbox {
         }
     }
 
-    fn report_partial(&mut self, pass: Pass<'_>) {
+    pub(super) fn report_partial(&mut self, pass: Pass<'_>) {
         for report in self.progress.take_partial().collect::<Vec<_>>() {
             self.report(report, pass);
         }

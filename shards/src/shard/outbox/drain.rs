@@ -4,6 +4,7 @@
 //! the drain is behind, and reads from the file until it has caught up.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use shardbridge_core::time::Moment;
 use smallvec::SmallVec;
@@ -13,7 +14,7 @@ use super::twins::Twins;
 use crate::shard::exits::Exits;
 use crate::shard::pass::Pass;
 use crate::shard::work::{Delivery, DrainIndex, Ending, Message, Origin, PartIndex, Waiter};
-use crate::store::outbox::Part;
+use crate::store::outbox::{Inheritance, Part};
 use crate::topology::fence::UNFENCED;
 use crate::topology::{BindingIndex, LegIndex, Topology};
 
@@ -24,6 +25,16 @@ struct Current {
     index: PartIndex,
     /// The leg for each route that the segment names.
     legs: SmallVec<[LegIndex; 2]>,
+    is_inherited: bool,
+}
+
+/// The records of a shared outbox that are committed, and not in memory.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Unread {
+    pub messages: u64,
+    pub bytes: u64,
+    /// Those of the messages that another process stored.
+    pub inherited: u64,
 }
 
 /// What a drain hands its records to.
@@ -53,8 +64,15 @@ pub(super) struct Drain {
     /// The last segment that has been queued, and the last that has been committed.
     pub queued_through: Option<u64>,
     pub newest: Option<u64>,
-    /// The last segment that an earlier process wrote.
-    pub inherited_through: Option<u64>,
+    /// The segments that other processes wrote.
+    inherited: Vec<RangeInclusive<u64>>,
+    unread: Unread,
+    /// The last segment that it has given up. What becomes of those is no longer recorded.
+    pub abandoned_through: Option<u64>,
+    /// Whether its backlog is not, or not yet, this replica's.
+    pub is_suspended: bool,
+    /// A delivery that came under this token or a later one waits for a backlog that is yet to be taken over.
+    pub open_below: u64,
     /// When it may read. Never while a read is under way.
     pub read_at: Moment,
     /// Of its queued segments and its deliveries in flight.
@@ -80,7 +98,11 @@ impl Drain {
             current: None,
             queued_through: None,
             newest: None,
-            inherited_through: None,
+            inherited: Vec::new(),
+            unread: Unread::default(),
+            abandoned_through: None,
+            is_suspended: false,
+            open_below: u64::MAX,
             read_at: Moment::default(),
             held_bytes: 0,
             in_flight: 0,
@@ -118,6 +140,74 @@ impl Drain {
         self.queue.push_back(part);
     }
 
+    /// Adds a backlog that another process stored, behind all that is committed.
+    pub fn inherit(
+        &mut self,
+        Inheritance {
+            messages,
+            bytes,
+            segments,
+        }: Inheritance,
+    ) {
+        if !self.has_more() {
+            self.inherited.clear();
+        }
+        (self.newest, self.taken) = (Some(*segments.end()), self.taken + messages);
+        self.inherited.push(segments);
+        let unread = &mut self.unread;
+        (unread.messages, unread.bytes, unread.inherited) = (
+            unread.messages + messages,
+            unread.bytes + bytes,
+            unread.inherited + messages,
+        );
+    }
+
+    pub fn note_unread(&mut self, part: &Part) {
+        self.unread.messages += part.remaining() as u64;
+        self.unread.bytes += part.remaining_bytes();
+    }
+
+    pub fn note_read(&mut self, segment: u64, messages: u64, bytes: u64) {
+        let inherited = if self.is_inherited(segment) {
+            messages
+        } else {
+            0
+        };
+        self.unread = Unread {
+            messages: self.unread.messages.saturating_sub(messages),
+            bytes: self.unread.bytes.saturating_sub(bytes),
+            inherited: self.unread.inherited.saturating_sub(inherited),
+        };
+    }
+
+    /// Whether it has read to the end, and found less than it had counted on.
+    pub fn is_short(&self) -> bool {
+        !self.is_behind() && self.unread.messages > 0
+    }
+
+    /// Gives up all that is committed and not handed out: the parts in memory, each with whether it is inherited,
+    /// and the rest.
+    pub fn abandon(&mut self, progress: &mut Progress) -> (Vec<(Part, bool)>, Unread) {
+        let current = self.current.take().map(|current| {
+            progress.cut(current.index, current.part.remaining());
+            current.part
+        });
+        let parts = current.into_iter().chain(std::mem::take(&mut self.queue));
+        let parts = parts.map(|part| {
+            self.held_bytes -= part.segment_bytes();
+            let is_inherited = self.is_inherited(part.segment());
+            (part, is_inherited)
+        });
+        let parts = parts.collect();
+        (self.queued_through, self.abandoned_through, self.open_below) =
+            (self.newest, self.newest, 0);
+        (parts, std::mem::take(&mut self.unread))
+    }
+
+    fn is_inherited(&self, segment: u64) -> bool {
+        self.inherited.iter().any(|range| range.contains(&segment))
+    }
+
     /// Looks its legs up again, after a reload.
     pub fn retarget(&mut self, topology: &Topology) {
         if let Some(current) = &mut self.current {
@@ -130,6 +220,7 @@ impl Drain {
         let binding = &pass.topology.bindings[self.binding];
         let window = binding.max_in_flight + binding.vitals.aside();
         while !binding.legs.is_empty()
+            && !self.is_suspended
             && ((self.may_send && self.in_flight < window)
                 || (to.twins.awaits_any() && self.has_twin_next(to.twins)))
         {
@@ -143,7 +234,13 @@ impl Drain {
                         .progress
                         .open(own_index, part.segment(), part.remaining());
                     let legs = legs_of(&part, self.binding, pass.topology);
-                    self.current.insert(Current { part, index, legs })
+                    let is_inherited = self.is_inherited(part.segment());
+                    self.current.insert(Current {
+                        part,
+                        index,
+                        legs,
+                        is_inherited,
+                    })
                 }
             };
             let segment_bytes = current.part.segment_bytes();
@@ -185,7 +282,7 @@ impl Drain {
                     received: Moment::from_nanos(stored.stamp.received_unix_ns),
                 };
                 let leg = current.legs[stored.route as usize];
-                if Some(current.part.segment()) <= self.inherited_through {
+                if current.is_inherited {
                     let route = pass.topology.leg(leg).route;
                     to.exits.metrics(route).counts.resumed += 1;
                 }

@@ -1,6 +1,6 @@
 //! Intake: routed messages are encoded into segments, or wait while a quota is full.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::time::Duration;
 
 use shardbridge_core::routing::Address;
@@ -11,7 +11,7 @@ use crate::shard::pass::Pass;
 use crate::shard::work::{Ending, Message, Origin, Parcel};
 use crate::store::outbox::{self, Destination, Segment, SegmentBuilder, Stamp};
 use crate::topology::quota::QuotaShare;
-use crate::topology::{LegIndex, RouteIndex};
+use crate::topology::{BindingIndex, LegIndex, RouteIndex, Topology};
 
 const FULL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -57,6 +57,23 @@ impl Intake {
 
     pub fn staged_count(&self) -> usize {
         self.staged.len()
+    }
+
+    /// The binding and the serial of each record that is in no commit yet.
+    pub fn uncommitted(&mut self, topology: &Topology) -> HashSet<(BindingIndex, u64)> {
+        let parts = self.builder.peek().iter().flat_map(Segment::parts);
+        let staged = parts
+            .flat_map(|(leg, part)| part.map(move |stored| (LegIndex(leg), stored.stamp.serial)));
+        let parcels = self.held_back.values().flatten();
+        let held_back = parcels.flat_map(|parcel| {
+            parcel
+                .destinations()
+                .map(|(leg, _)| (leg, parcel.message.serial))
+        });
+        staged
+            .chain(held_back)
+            .map(|(leg, serial)| (topology.leg(leg).binding_index, serial))
+            .collect()
     }
 
     /// Takes all of a message's deliveries, which commit together.

@@ -1,14 +1,16 @@
 //! The outbox: a message is acknowledged once it is on disk, and delivered from there.
 //!
 //! [`intake`] encodes it, [`commit`] has it synced, a [`drain`] for each of its bindings hands it
-//! to an outlet, and [`progress`] says when it may be deleted.
+//! to an outlet, and [`progress`] says when it may be deleted. In a shared outbox, [`takeover`] moves backlogs between replicas.
 
 mod commit;
+mod custody;
 mod drain;
 mod intake;
 mod progress;
 mod ration;
 mod survey;
+mod takeover;
 mod twins;
 
 use std::sync::Arc;
@@ -22,13 +24,14 @@ use self::drain::{Drain, Handout};
 use self::intake::{Destinations, Intake, Staged};
 use self::progress::Progress;
 use self::ration::{READ_BYTES, Rations};
+use self::takeover::Sharing;
 use self::twins::Twins;
 use super::exits::Exits;
 use super::mail::writer::{Read, Task, Writer};
 use super::pass::Pass;
-use super::work::{Delivery, DrainIndex, Message, Origin, PartIndex, TwinIndex, Waiter};
+use super::work::{Delivery, DrainIndex, Ending, Message, Origin, PartIndex, TwinIndex, Waiter};
 use crate::store::StoreError;
-use crate::store::outbox::{Page, Segment, SegmentBuilder};
+use crate::store::outbox::{Inheritance, Page, Part, SegmentBuilder, Tenancy};
 use crate::topology::quota::{QuotaShare, Quotas};
 use crate::topology::{BindingIndex, LegIndex, RouteIndex, Topology};
 
@@ -45,6 +48,8 @@ pub(crate) struct OutboxSetup {
     pub memory_bytes_max: usize,
     /// Whether the files end with the process.
     pub is_volatile: bool,
+    /// Set if the outbox is shared.
+    pub tenancy: Option<Arc<Tenancy>>,
 }
 
 /// What one binding has in one file.
@@ -53,6 +58,7 @@ pub(crate) struct FoundBacklog {
     /// Its place in the order of the binding's files.
     pub age: u32,
     pub messages: u64,
+    pub bytes: u64,
     pub newest_segment: u64,
 }
 
@@ -79,6 +85,7 @@ pub(super) struct Outbox {
     patience_ends: Option<Moment>,
     /// Whether a stop has ceased to wait for it.
     is_settled: bool,
+    sharing: Option<Box<Sharing>>,
 }
 
 impl Outbox {
@@ -102,6 +109,9 @@ impl Outbox {
             upkeep_at: Some(Moment::default()),
             patience_ends: None,
             is_settled: false,
+            sharing: setup
+                .tenancy
+                .map(|tenancy| Box::new(Sharing::new(tenancy, shard))),
         };
         outbox.adopt(setup.quotas, topology);
         for (file, found) in setup.files.iter().enumerate() {
@@ -113,9 +123,11 @@ impl Outbox {
                         .drains
                         .push(Drain::new(file, backlog.binding, backlog.age));
                 }
-                let (drain, newest) = (&mut outbox.drains[index], Some(backlog.newest_segment));
-                (drain.newest, drain.inherited_through, drain.taken) =
-                    (newest, newest, backlog.messages);
+                outbox.drains[index].inherit(Inheritance {
+                    messages: backlog.messages,
+                    bytes: backlog.bytes,
+                    segments: 0..=backlog.newest_segment,
+                });
                 outbox.list(index);
             }
         }
@@ -133,8 +145,15 @@ impl Outbox {
         self.quota.adopt(quotas);
         for binding in topology.bindings.keys().skip(self.own_drains.len()) {
             self.own_drains.push(self.drains.next_key());
-            self.drains.push(Drain::new(CURRENT, binding, youngest));
+            let mut drain = Drain::new(CURRENT, binding, youngest);
+            if self.sharing.is_some() {
+                (drain.is_suspended, drain.open_below) = (true, 0);
+            }
+            self.drains.push(drain);
         }
+        self.sharing
+            .iter_mut()
+            .for_each(|sharing| sharing.custody.adopt(topology));
         for drain in &mut self.drains {
             drain.retarget(topology);
             drain.is_oldest = false;
@@ -219,17 +238,17 @@ impl Outbox {
             && (drain.is_oldest || self.quota.is_oldest(binding, drain.age))
     }
 
-    /// Whether a new delivery of `binding` would overtake nothing in any outbox.
+    /// Whether a delivery of `binding` that came under `token` would overtake nothing in any outbox.
     #[inline(always)]
-    pub fn is_clear(&mut self, binding: BindingIndex) -> bool {
+    pub fn is_clear(&mut self, binding: BindingIndex, token: u64) -> bool {
         let drain = &mut self.drains[self.own_drains[binding]];
         drain.is_oldest = drain.is_oldest || self.quota.is_oldest(binding, drain.age);
-        drain.is_oldest && drain.handed_out == drain.taken
+        drain.is_oldest && drain.handed_out == drain.taken && token < drain.open_below
     }
 
     /// Whether all that was ever stored for `binding` has been delivered.
-    pub fn is_empty(&mut self, binding: BindingIndex) -> bool {
-        self.is_clear(binding) && self.quota.usage(binding).0 == 0
+    pub fn is_empty(&self, binding: BindingIndex) -> bool {
+        self.has_handed_out(binding, u64::MAX) && self.quota.usage(binding).0 == 0
     }
 
     /// Keeps what `siding` takes from now on behind all that `main_line` has taken so far.
@@ -248,10 +267,20 @@ impl Outbox {
         &self.drains[self.own_drains[binding]]
     }
 
-    /// Notes that a delivery is safe elsewhere: at its target, or in the dead-letter queue.
+    /// Notes that a delivery has ended. Unless it was abandoned, it is at its target or in the dead-letter queue.
     #[inline]
-    pub fn finish(&mut self, part: PartIndex, record: u32, size_bytes: u32, pass: Pass<'_>) {
-        let (index, report) = self.progress.finish(part, record);
+    pub fn finish(
+        &mut self,
+        part: PartIndex,
+        record: u32,
+        size_bytes: u32,
+        ending: Ending,
+        pass: Pass<'_>,
+    ) {
+        if ending == Ending::Abandoned {
+            self.progress.spoil(part);
+        }
+        let (index, report) = self.progress.finish(part, record, size_bytes);
         let drain = &mut self.drains[index];
         drain.in_flight -= 1;
         drain.held_bytes -= size_bytes as usize;
@@ -287,6 +316,7 @@ impl Outbox {
         for &index in &self.listed {
             let drain = &mut self.drains[index];
             drain.may_send = !self.is_settled
+                && !drain.is_suspended
                 && drain.behind.is_none()
                 && !pass.orders.pauses.is_resting(drain.binding)
                 && self.quota.is_oldest(drain.binding, drain.age);
@@ -314,9 +344,15 @@ impl Outbox {
     /// Starts the commits that are due.
     pub fn start_commits(&mut self, exits: &mut Exits, pass: Pass<'_>) {
         self.intake.retry_held_back(&mut self.quota, pass);
+        // The fences are looked at first, so that all which came under one that has ended is abandoned in time.
+        let may_differ = self
+            .sharing
+            .as_mut()
+            .is_some_and(|it| it.custody.look(pass));
         if !pass.topology.fences.is_empty() && self.can_commit() {
             self.abandon_lapsed(exits, pass);
         }
+        self.follow_custody(may_differ, exits, pass);
         pass.wake_at(self.commit(exits.writer(), pass));
     }
 
@@ -361,7 +397,13 @@ impl Outbox {
                 return;
             }
         };
+        drain.read_at = Moment::default();
+        // It was given up while the read was under way.
+        if Some(page.through) <= drain.queued_through {
+            return;
+        }
         for damaged in page.damaged {
+            drain.note_read(page.through, damaged.messages, damaged.bytes);
             tracing::error!(
                 "skipping {} messages of the outbox: {}",
                 damaged.messages,
@@ -374,10 +416,20 @@ impl Outbox {
             self.quota.pass_older(drain.binding, drain.age, skipped);
         }
         for part in page.parts {
+            if self.sharing.is_some() {
+                drain.note_read(
+                    part.segment(),
+                    part.remaining() as u64,
+                    part.remaining_bytes(),
+                );
+            }
             self.held_bytes += part.segment_bytes();
             drain.enqueue(part);
         }
-        (drain.queued_through, drain.read_at) = (Some(page.through), Moment::default());
+        drain.queued_through = Some(page.through);
+        if let Some(sharing) = self.sharing.as_mut().filter(|_| drain.is_short()) {
+            sharing.custody.note_loss(drain.binding);
+        }
     }
 
     /// From now on, finishes only what is in memory, unless the rest would be lost.
@@ -395,10 +447,10 @@ impl Outbox {
         self.is_settled
     }
 
-    /// Gives a committed segment to the drains that are keeping up.
-    fn offer(&mut self, segment: &Segment, pass: Pass<'_>) {
+    /// Gives the parts of a committed segment to the drains that are keeping up.
+    fn offer(&mut self, parts: impl Iterator<Item = (u32, Part)>, pass: Pass<'_>) {
         let mut rations = Rations::new(self.memory_bytes_max.saturating_sub(self.held_bytes));
-        for (leg, part) in segment.parts() {
+        for (leg, part) in parts {
             let leg = LegIndex(leg);
             let index = self.own_drains[pass.topology.leg(leg).binding_index];
             let keeps_up = !self.drains[index].is_behind()
@@ -406,6 +458,15 @@ impl Outbox {
                     < rations.allowance(&self.drains, index, pass.topology);
             let drain = &mut self.drains[index];
             drain.newest = Some(part.segment());
+            if let Some(sharing) = &mut self.sharing {
+                if !keeps_up {
+                    drain.note_unread(&part);
+                }
+                // It came too late for this replica, and is left to the binding's holder.
+                if !sharing.custody.is_claimed(drain.binding) {
+                    sharing.custody.note_loss(drain.binding);
+                }
+            }
             if keeps_up {
                 rations.spend(drain, part.segment_bytes(), pass.topology);
                 self.held_bytes += part.segment_bytes();
@@ -425,6 +486,7 @@ impl Outbox {
         self.listed.retain(|&index| {
             let drain = &self.drains[index];
             let may_read = drain.is_behind()
+                && !drain.is_suspended
                 && !pass.topology.bindings[drain.binding].legs.is_empty()
                 && self.patience_ends.is_none();
             let allowed_bytes = if may_read {

@@ -13,6 +13,9 @@ struct OpenPart {
     unfinished: usize,
     /// Done, and not yet reported to the file.
     unreported: Vec<u32>,
+    unreported_bytes: u64,
+    /// Whether one of its records has ended without being done, after which none is reported.
+    is_spoilt: bool,
 }
 
 /// Records of a drain's segment that are done.
@@ -39,6 +42,8 @@ impl Progress {
                 size,
                 unfinished: size,
                 unreported,
+                unreported_bytes: 0,
+                is_spoilt: false,
             })
             .into()
     }
@@ -49,26 +54,46 @@ impl Progress {
         self.parts[part.into()].size
     }
 
+    pub fn spoil(&mut self, part: PartIndex) {
+        self.parts[part.into()].is_spoilt = true;
+    }
+
+    /// Notes that the last `count` records of a part will not be handed out.
+    pub fn cut(&mut self, part: PartIndex, count: usize) {
+        let open = &mut self.parts[part.into()];
+        (open.unfinished, open.is_spoilt) = (open.unfinished - count, true);
+        if open.unfinished == 0 {
+            self.parts.remove(part.into());
+        }
+    }
+
     /// Marks a record as done. Returns its drain, and a report if it was the part's last.
     #[inline]
-    pub fn finish(&mut self, part: PartIndex, record: u32) -> (DrainIndex, Option<Report>) {
+    pub fn finish(
+        &mut self,
+        part: PartIndex,
+        record: u32,
+        size_bytes: u32,
+    ) -> (DrainIndex, Option<Report>) {
         let open = &mut self.parts[part.into()];
         open.unfinished -= 1;
         if open.unfinished > 0 {
             open.unreported.push(record);
+            open.unreported_bytes += u64::from(size_bytes);
             return (open.drain, None);
         }
         let OpenPart {
             drain,
             segment,
             mut unreported,
+            is_spoilt,
             ..
         } = self.parts.remove(part.into());
         unreported.clear();
         self.spare_lists.push(unreported);
         (
             drain,
-            Some(Report {
+            (!is_spoilt).then_some(Report {
                 drain,
                 segment,
                 records: Records::All,
@@ -81,11 +106,14 @@ impl Progress {
         let begun = self
             .parts
             .iter_mut()
-            .filter(|(_, open)| !open.unreported.is_empty());
+            .filter(|(_, open)| !open.unreported.is_empty() && !open.is_spoilt);
         begun.map(|(_, open)| Report {
             drain: open.drain,
             segment: open.segment,
-            records: Records::Some(std::mem::take(&mut open.unreported)),
+            records: Records::Some {
+                numbers: std::mem::take(&mut open.unreported),
+                bytes: std::mem::take(&mut open.unreported_bytes),
+            },
         })
     }
 }

@@ -33,10 +33,12 @@ impl Outbox {
             (route, format!("the outbox of one of its bindings is full; see `max_outbox_depth` and `max_outbox_bytes` of route {id:?}"))
         });
         let failure = self.journals[CURRENT].failure.iter();
-        let unwritten = failure.flat_map(|cause| {
-            self.committing
-                .iter()
-                .map(move |staged| (staged.route, format!("cannot write to the outbox: {cause}")))
+        let unwritten = failure.flat_map(move |cause| {
+            let awaited = self.sharing.iter().flat_map(|it| it.custody.awaited());
+            let legs = awaited.flat_map(|binding| &topology.bindings[binding].legs);
+            let routes = (self.committing.iter().map(|staged| staged.route))
+                .chain(legs.map(|&leg| topology.leg(leg).route));
+            routes.map(move |route| (route, format!("cannot write to the outbox: {cause}")))
         });
         full.chain(unwritten)
     }

@@ -3,6 +3,8 @@
 //! The delivery goes on where it is, as it may be on the wire. Its record is not handed out, and is done when the
 //! delivery is. Either may come first.
 
+use std::collections::HashSet;
+
 use foldhash::HashMap;
 use slab::Slab;
 
@@ -54,6 +56,25 @@ impl Twins {
     /// True if the record that will never be stored was a twin.
     pub fn give_up(&mut self, binding: BindingIndex, serial: u64) -> bool {
         self.resolve(binding, serial, Twin::Unstored).is_some()
+    }
+
+    /// Gives up the records of `binding` that are stored, as all are but the `uncommitted`. Returns their number.
+    pub fn give_up_stored(
+        &mut self,
+        binding: BindingIndex,
+        uncommitted: &HashSet<(BindingIndex, u64)>,
+    ) -> u64 {
+        let stored = self
+            .awaited
+            .keys()
+            .filter(|twin| twin.0 == binding && !uncommitted.contains(twin));
+        let mut serials: Vec<_> = stored.map(|&(_, serial)| serial).collect();
+        // The order in which slots are freed must not depend on a hash, or a simulation would not replay.
+        serials.sort_unstable();
+        serials
+            .into_iter()
+            .map(|serial| u64::from(self.give_up(binding, serial)))
+            .sum()
     }
 
     /// Ends a delivery. Returns its record, if that is done now.

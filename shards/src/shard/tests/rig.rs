@@ -75,16 +75,14 @@ struct InlineWriter {
 
 impl Writer for InlineWriter {
     fn submit(&mut self, task: Task) {
-        let full = || {
-            Err(StoreError::Io {
-                path: "store".into(),
-                cause: io::ErrorKind::StorageFull.into(),
-            })
+        let full = || StoreError::Io {
+            path: "store".into(),
+            cause: io::ErrorKind::StorageFull.into(),
         };
         let is_full = self.disk_is_full.load(Relaxed);
         self.replies.extend(match task {
-            Task::DeadLetter(letters) if is_full => Some(Reply::DeadLetter(letters, full())),
-            Task::Commit(commit) if is_full => Some(Reply::Commit(commit, full())),
+            Task::DeadLetter(letters) if is_full => Some(Reply::DeadLetter(letters, Err(full()))),
+            Task::Commit(commit) if is_full => Some(Reply::Commit(commit, Err(full()))),
             task => self.stores.execute(task),
         });
     }

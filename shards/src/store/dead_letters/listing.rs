@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 
 use shardbridge_core::message::{Reason, ReasonCode};
 
-use super::tables::{self, Scanned};
+use super::tables::Scanned;
 use super::{DeadLetter, DeadLetters, Entry};
+use crate::store::StoreError;
 use crate::store::entry_id::EntryId;
-use crate::store::{StoreError, lock};
 
 /// Selects entries. Every condition that is set must hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,11 +58,12 @@ impl Cursor {
         let Some(first) = self.unread.take_if(|_| self.ahead.is_empty()) else {
             return Ok(());
         };
-        let mut file = queue.file(self.file)?;
-        let last_id = lock(&queue.ledger).summary(self.file).last_id;
-        let last = *self.last.get_or_insert(last_id.0);
+        let last = match self.last {
+            Some(last) => last,
+            None => *self.last.insert(queue.shelf.last_id(self.file)?.0),
+        };
         if first <= last {
-            let scanned = file.read(|transaction| tables::scan(transaction, first..=last))?;
+            let scanned = queue.shelf.scan(self.file, first..=last)?;
             // A damaged key can be anything, and must not send the cursor back.
             self.unread = (scanned.last()).and_then(|(id, _)| id.0.max(first).checked_add(1));
             self.ahead = scanned.into();
@@ -81,7 +82,7 @@ impl<'a> Listing<'a> {
     pub fn new(queue: &'a DeadLetters, filter: Filter, after: Option<EntryId>) -> Self {
         let floor = EntryId::floor(filter.since_unix_ms.unwrap_or(0)).0;
         let first = after.map_or(Some(0), |id| id.0.checked_add(1));
-        let cursors = queue.files.keys().map(|&file| Cursor {
+        let cursors = queue.shelf.files().into_iter().map(|file| Cursor {
             file,
             ahead: VecDeque::new(),
             unread: first.map(|first| first.max(floor)),

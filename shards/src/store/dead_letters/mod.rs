@@ -1,47 +1,46 @@
-//! The dead-letter queue: a file per shard, a row per entry, and one quota over all.
-//!
-//! A file's lock is taken before the ledger's, and never together with another file's.
+//! The dead-letter queue, in `files` on this host or `shared` in a database.
 
+mod files;
 mod letter;
 mod listing;
 pub(super) mod row;
+mod shared;
+mod shelf;
 pub(super) mod tables;
 mod tally;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
-use shardbridge_core::ports::settings::Settings;
+use shardbridge_core::ports::settings::{Settings, StoreLocation};
 
-use super::entry_id::FILES_MAX;
 pub use super::entry_id::{EntryId, InvalidEntryId};
 use super::error::Damage;
-use super::file::StoreFile;
-use super::file::compaction::Load;
-use super::{Disk, StoreError, disk, lock};
+use super::{Disk, StoreError, disk};
+use files::Files;
+pub(super) use files::file_number;
 pub use letter::{DeadLetter, Entry, FailedIn};
 pub use listing::Filter;
 use listing::Listing;
-use row::{PIECE_BYTES, Row};
+use row::PIECE_BYTES;
+use shared::Shared;
+use shelf::Shelf;
 pub use tables::Totals;
-use tally::Tally;
-
-/// A removal may copy a page of this size, so on a full disk a commit has only a few.
-const REMOVAL_BYTES: u64 = 128 << 10;
 
 /// The messages that could not be delivered. Any thread may call any method.
 pub struct DeadLetters {
-    /// Those of today's shards, and any that more shards left behind.
-    files: BTreeMap<usize, Mutex<StoreFile>>,
-    /// The files numbered below this take appends.
-    writable_files: usize,
-    ledger: Mutex<Tally>,
+    shelf: Box<dyn Shelf>,
 }
 
 impl DeadLetters {
     /// Opens the queue where `settings` put it, and verifies the files that are there.
     pub fn open(settings: &Settings, shards: usize) -> Result<Self, StoreError> {
+        if let StoreLocation::Database(database) = &settings.dlq {
+            let letters = database.letters(&settings.id).map_err(StoreError::Client)?;
+            return Ok(Self {
+                shelf: Box::new(Shared::new(letters, settings.dlq_bytes_max)),
+            });
+        }
         let disk = disk::open(&settings.dlq, &settings.data_dir, "dlq")?;
         Self::open_on(disk, settings.dlq_bytes_max, shards)
     }
@@ -52,20 +51,9 @@ impl DeadLetters {
         quota_bytes: u64,
         shards: usize,
     ) -> Result<Self, StoreError> {
-        let names = disk.list().map_err(StoreError::io(disk.path()))?;
-        let existing: BTreeSet<_> = names.iter().filter_map(|name| file_number(name)).collect();
-        let writable_files = shards.clamp(1, FILES_MAX);
-        let file = |number| Mutex::new(StoreFile::new(disk.clone(), file_name(number)));
-        let numbers = (0..writable_files).chain(existing.iter().copied());
-        let queue = Self {
-            files: numbers.map(|number| (number, file(number))).collect(),
-            writable_files,
-            ledger: Mutex::new(Tally::new(quota_bytes)),
-        };
-        for number in existing {
-            queue.file(number)?.top_up_reserve();
-        }
-        Ok(queue)
+        Ok(Self {
+            shelf: Box::new(Files::open(disk, quota_bytes, shards)?),
+        })
     }
 
     /// Adds `letters` to the file of `shard` in one synced commit, and blocks until that is done.
@@ -77,26 +65,7 @@ impl DeadLetters {
         if letters.is_empty() {
             return Ok(());
         }
-        let number = shard % self.writable_files;
-        let mut file = self.file(number)?;
-        let before = lock(&self.ledger).summary(number);
-        let mut id = before.last_id;
-        let rows = letters.iter().map(|letter| {
-            id = id.next(number, letter.unix_ms);
-            Row::encode(id, letter)
-        });
-        let rows = rows.collect::<Result<Vec<_>, _>>()?;
-        lock(&self.ledger).reserve(number, &rows)?;
-        // Pages may be half full.
-        let new_bytes = 2 * rows.iter().map(Row::stored_bytes).sum::<u64>();
-        let summary = file
-            .add(before.totals.bytes, new_bytes, |transaction| {
-                tables::insert(transaction, &rows)
-            })
-            .inspect_err(|_| lock(&self.ledger).release(number))?;
-        file.compactor.note_holding(summary.totals.bytes);
-        lock(&self.ledger).record(number, summary);
-        Ok(())
+        self.shelf.append(shard, letters)
     }
 
     /// The entries that `filter` selects, oldest first, beginning behind `after`.
@@ -114,12 +83,10 @@ impl DeadLetters {
 
     /// The entry with this id.
     pub fn get(&self, id: EntryId) -> Result<Option<Entry>, StoreError> {
-        if !self.files.contains_key(&id.file()) {
+        if !self.shelf.files().contains(&id.file()) {
             return Ok(None);
         }
-        let mut scanned = self
-            .file(id.file())?
-            .read(|transaction| tables::scan(transaction, id.0..=id.0))?;
+        let mut scanned = self.shelf.scan(id.file(), id.0..=id.0)?;
         let entry = scanned.pop().map(|(_, entry)| entry).transpose();
         entry.map_err(|damage| self.damaged(id.file(), id, damage))
     }
@@ -138,84 +105,57 @@ impl DeadLetters {
         })
     }
 
+    /// The letter of `entry`, with all of its payload in its envelope.
+    pub fn whole(&self, mut entry: Entry) -> Result<DeadLetter, StoreError> {
+        if !entry.is_whole() {
+            let mut payload = Vec::new();
+            self.payload(&entry)
+                .try_for_each(|piece| piece.map(|piece| payload.extend_from_slice(&piece)))?;
+            entry.letter.envelope.set_payload(&payload);
+        }
+        Ok(entry.letter)
+    }
+
     /// Removes entries, damaged ones too, in synced commits. Returns how many existed.
     ///
     /// A file that is left mostly empty is compacted.
     pub fn remove(&self, ids: &[EntryId]) -> Result<u64, StoreError> {
-        let mut ids_by_file = BTreeMap::<usize, Vec<EntryId>>::new();
-        for id in ids.iter().filter(|id| self.files.contains_key(&id.file())) {
-            ids_by_file.entry(id.file()).or_default().push(*id);
+        match ids {
+            [] => Ok(0),
+            _ => self.shelf.remove(ids),
         }
-        let mut removed = 0;
-        for (number, ids) in ids_by_file {
-            let mut file = self.file(number)?;
-            let entries = lock(&self.ledger).summary(number).totals.entries;
-            if entries == 0 {
-                continue;
-            }
-            let per_commit = (file.room_bytes() / REMOVAL_BYTES).clamp(1, ids.len() as u64);
-            for ids in ids.chunks(per_commit as usize) {
-                let summary = file.write(|transaction| tables::remove(transaction, ids))?;
-                lock(&self.ledger).record(number, summary);
-            }
-            let left = lock(&self.ledger).summary(number).totals;
-            removed += entries.saturating_sub(left.entries);
-            // The entries are gone whatever becomes of this.
-            if let Err(error) = file.reclaim(left.bytes, Load::Draining) {
-                tracing::warn!("cannot shrink the dead-letter queue: {error}");
-            }
-        }
-        Ok(removed)
     }
 
-    /// The size of the queue. Never waits for the disk.
+    /// The size of the queue. Never waits for the disk, and for a database only a moment.
     pub fn totals(&self) -> Totals {
-        lock(&self.ledger).totals()
+        self.shelf.totals()
     }
 
     /// The last id that each file gave out. Only an entry that exists by now
     /// [is no later than](EntryId::is_no_later_than) one of them, whatever the clock does.
-    pub fn last_ids(&self) -> Vec<EntryId> {
-        let ledger = lock(&self.ledger);
-        let ids = self.files.keys().map(|&file| ledger.summary(file).last_id);
-        ids.filter(|id| *id != EntryId::default()).collect()
-    }
-
-    /// Locks one of `files`, and makes sure that the ledger agrees with it.
-    fn file(&self, number: usize) -> Result<MutexGuard<'_, StoreFile>, StoreError> {
-        let mut file = lock(&self.files[&number]);
-        if !file.is_open() {
-            let summary = file.read(tables::summary)?;
-            lock(&self.ledger).record(number, summary);
-        }
-        Ok(file)
+    pub fn last_ids(&self) -> Result<Vec<EntryId>, StoreError> {
+        let ids = self
+            .shelf
+            .files()
+            .into_iter()
+            .map(|file| self.shelf.last_id(file));
+        ids.filter(|id| !matches!(id, Ok(EntryId(0)))).collect()
     }
 
     fn piece(&self, entry: &Entry, index: u64) -> Result<Vec<u8>, StoreError> {
         let (id, number) = (entry.id, entry.id.file());
-        if !self.files.contains_key(&number) {
+        if !self.shelf.files().contains(&number) {
             return Err(StoreError::Removed(id));
         }
-        let piece = self
-            .file(number)?
-            .read(|transaction| tables::piece(transaction, entry, index))?;
-        piece
-            .ok_or(StoreError::Removed(id))?
-            .map_err(|damage| self.damaged(number, id, damage))
+        (self
+            .shelf
+            .piece(entry, index)?
+            .ok_or(StoreError::Removed(id))?)
+        .map_err(|damage| self.damaged(number, id, damage))
     }
 
     fn damaged(&self, number: usize, id: EntryId, Damage(detail): Damage) -> StoreError {
-        let path = lock(&self.files[&number]).path();
+        let path = self.shelf.path(number);
         StoreError::DamagedEntry { path, id, detail }
     }
-}
-
-fn file_name(number: usize) -> String {
-    format!("dlq-{number}.redb")
-}
-
-pub(super) fn file_number(name: &str) -> Option<usize> {
-    let digits = name.strip_prefix("dlq-")?.strip_suffix(".redb")?;
-    let number = digits.parse().ok()?;
-    (number < FILES_MAX && name == file_name(number)).then_some(number)
 }

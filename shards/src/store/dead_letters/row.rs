@@ -25,6 +25,7 @@ const AT_DELIVERY: u8 = 1;
 const HAS_BINDING: u8 = 2;
 const HAS_KEY: u8 = 4;
 
+pub(super) const PIECE_MISSING: Damage = Damage("a piece of its payload is missing");
 const MISPLACED: Damage = Damage("its frame belongs elsewhere");
 
 /// A letter that is ready to be written.

@@ -124,8 +124,7 @@ pub(super) fn piece(
         let bytes = row::decode_piece(entry, index, piece.value());
         return Ok(Some(bytes.map(<[u8]>::to_vec)));
     }
-    let missing = Damage("a piece of its payload is missing");
-    Ok(rows.get(entry.id.0)?.map(|_| Err(missing)))
+    Ok(rows.get(entry.id.0)?.map(|_| Err(row::PIECE_MISSING)))
 }
 
 fn first_piece(

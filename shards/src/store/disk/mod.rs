@@ -84,9 +84,8 @@ pub(super) fn open(
     data_dir: &Path,
     store: &str,
 ) -> Result<Arc<dyn Disk>, StoreError> {
-    Ok(match location {
-        StoreLocation::DataDir => Arc::new(Directory::claim(data_dir.join(store), store)?),
-        StoreLocation::Directory(path) => Arc::new(Directory::claim(path.clone(), store)?),
-        StoreLocation::Memory => Arc::new(MemoryDisk::default()),
+    Ok(match location.directory(data_dir, store) {
+        Some(directory) => Arc::new(Directory::claim(directory, store)?),
+        None => Arc::new(MemoryDisk::default()),
     })
 }

@@ -154,6 +154,12 @@ impl SegmentBuilder {
         mem::take(&mut self.sealed)
     }
 
+    /// The segments that [`take`](Self::take) would give.
+    pub fn peek(&mut self) -> &[Segment] {
+        self.seal();
+        &self.sealed
+    }
+
     #[inline]
     fn listing_bytes_max(&self, to: Destination<'_>) -> usize {
         let target = self.targets.get(to.target as usize).copied().flatten();

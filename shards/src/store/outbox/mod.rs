@@ -6,6 +6,8 @@
 //!
 //! When a binding's messages move to another shard, as with a change of their number, a new generation of files begins.
 //! Older ones are only drained, and deleted when they are empty.
+//!
+//! In a database that replicas share, a [`SharedOutbox`] takes the place of the files.
 
 mod builder;
 mod file;
@@ -15,19 +17,26 @@ mod part;
 mod reading;
 pub(super) mod rows;
 pub(super) mod segment;
+mod shared;
+mod store;
 pub(super) mod tables;
+mod tenancy;
 
 use std::sync::Arc;
 
-use shardbridge_core::ports::settings::Settings;
+use shardbridge_core::ports::database::Holder;
+use shardbridge_core::ports::settings::{Settings, StoreLocation};
 
-use super::{Disk, StoreError, disk};
+use super::{Disk, MemoryDisk, StoreError, disk};
 pub use builder::{Destination, SegmentBuilder, delivery_bytes};
 pub use file::OutboxFile;
 pub use part::{Part, Stamp, Stored};
 pub use reading::{Backlog, Damaged, Page};
 pub use segment::Segment;
+pub use shared::{Inheritance, Receipt, SharedOutbox};
+pub use store::OutboxStore;
 pub use tables::{Done, Records};
+pub use tenancy::{Overview, Tenancy};
 
 /// Which file of the outboxes. Older generations sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,14 +76,39 @@ pub struct Outboxes {
     pub current: Vec<OutboxFile>,
     /// Those of older generations, the oldest first.
     pub adopted: Vec<OutboxFile>,
+    /// Set if the outbox is in a database. The files then stay unused.
+    pub tenancy: Option<Arc<Tenancy>>,
     disk: Arc<dyn Disk>,
 }
 
 impl Outboxes {
     /// Opens the outboxes where `settings` put them, and verifies the files that are there.
     pub fn open(settings: &Settings, shards: usize) -> Result<Self, StoreError> {
+        if settings.outbox.is_shared() {
+            return Self::open_shared(settings, shards, fastrand::i64(..));
+        }
         let disk = disk::open(&settings.outbox, &settings.data_dir, "outbox")?;
         Self::open_on(disk, shards)
+    }
+
+    /// Joins the outbox in the database of `settings`, under an id that no other process has.
+    pub(crate) fn open_shared(
+        settings: &Settings,
+        shards: usize,
+        id: i64,
+    ) -> Result<Self, StoreError> {
+        let mut outboxes = Self::open_on(Arc::new(MemoryDisk::default()), shards)?;
+        if let StoreLocation::Database(database) = &settings.outbox {
+            let instance_id = settings.instance_id.clone().unwrap_or_default();
+            let holder = Holder {
+                id,
+                instance_id,
+                ttl: settings.lease.ttl(),
+            };
+            let volumes = database.volumes(&settings.id).map_err(StoreError::Client)?;
+            outboxes.tenancy = Some(Arc::new(Tenancy::new(volumes, holder)));
+        }
+        Ok(outboxes)
     }
 
     /// Opens the outboxes on any disk.
@@ -104,6 +138,7 @@ impl Outboxes {
             adopted: adopted
                 .map(|id| OutboxFile::open(disk.clone(), *id, true))
                 .collect::<Result<_, _>>()?,
+            tenancy: None,
             disk,
         })
     }

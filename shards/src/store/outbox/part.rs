@@ -91,6 +91,22 @@ impl Part {
         }
     }
 
+    /// The same deliveries, under the id that their store has given them.
+    pub fn stored_as(self, segment: u64) -> Self {
+        Self { segment, ..self }
+    }
+
+    /// What the deliveries that remain count against a quota.
+    pub fn remaining_bytes(&self) -> u64 {
+        let mut list = Reader {
+            rest: &self.list[self.list_offset..],
+        };
+        let deliveries =
+            std::iter::from_fn(|| Delivery::take(&mut list).ok()).zip(self.next_record as usize..);
+        let undone = deliveries.filter(|(_, record)| self.is_done.get(*record) != Some(&true));
+        undone.map(|(delivery, _)| delivery.quota_bytes).sum()
+    }
+
     /// The id of its segment.
     pub fn segment(&self) -> u64 {
         self.segment

@@ -154,8 +154,8 @@ impl<'t> Tables<'t> {
             return Ok(None);
         };
         self.freed_bytes += page_bytes(&row);
-        if let Records::Some(records) = &done.records {
-            for record in records {
+        if let Records::Some { numbers, .. } = &done.records {
+            for record in numbers {
                 if let Some(bytes) = pending.quota_bytes.get_mut(*record as usize) {
                     *bytes = 0;
                 }
@@ -316,6 +316,11 @@ pub struct Done {
 pub enum Records {
     /// Every one.
     All,
-    /// Those with these values of [`Stored::record`](super::Stored::record).
-    Some(Vec<u32>),
+    /// Not all.
+    Some {
+        /// Their values of [`Stored::record`](super::Stored::record).
+        numbers: Vec<u32>,
+        /// What they count against the quota. A file knows that itself.
+        bytes: u64,
+    },
 }

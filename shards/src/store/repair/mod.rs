@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use shardbridge_core::ports::settings::{Settings, StoreLocation};
+use shardbridge_core::ports::settings::Settings;
 
 use super::file::{Failure, StoreFile};
 use super::{Disk, FORMAT_VERSION, StoreError, disk};
@@ -104,10 +104,8 @@ impl StoredFile {
     pub fn list(settings: &Settings) -> Result<Vec<Self>, StoreError> {
         let mut files = Vec::new();
         for (location, store) in [(&settings.outbox, "outbox"), (&settings.dlq, "dlq")] {
-            let directory = match location {
-                StoreLocation::DataDir => settings.data_dir.join(store),
-                StoreLocation::Directory(directory) => directory.clone(),
-                StoreLocation::Memory => continue,
+            let Some(directory) = location.directory(&settings.data_dir, store) else {
+                continue;
             };
             if directory.try_exists().map_err(StoreError::io(&directory))? {
                 let found = Self::list_on(disk::open(location, &settings.data_dir, store)?)?;

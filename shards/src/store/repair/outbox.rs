@@ -168,7 +168,10 @@ fn rebuild(
                 Some(pending) if describes(&pending, section) => {
                     unmatched.remove((binding, id))?;
                     let done = (0..).zip(pending.quota_bytes).filter(|it| it.1 == 0);
-                    Records::Some(done.map(|(record, _)| record).collect())
+                    Records::Some {
+                        numbers: done.map(|(record, _)| record).collect(),
+                        bytes: 0,
+                    }
                 }
                 // In doubt, a duplicate is better than a loss.
                 _ if pending.is_some() || survey.misses(&key(binding, id, 0)) => {

@@ -94,7 +94,14 @@ fn outbox_sample() -> Sample {
         done("archive", 1, Records::All),
         done("pager", 1, Records::All),
         done("pager", 2, Records::All),
-        done("pager", 3, Records::Some(vec![0, 2])),
+        done(
+            "pager",
+            3,
+            Records::Some {
+                numbers: vec![0, 2],
+                bytes: 0,
+            },
+        ),
     ];
     file.commit(&[], &done).unwrap();
     sample(&disk, OUTBOX, ever)

@@ -20,7 +20,7 @@ pub use amqp::declare;
 pub use streams::declare_streams;
 
 use super::attendance::LEAD_MESSAGES;
-use super::topology::{LANES, Lane, Server};
+use super::topology::{LANES, Server, Stores};
 
 const TICK: Duration = Duration::from_millis(25);
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
@@ -66,9 +66,15 @@ pub struct Clients(Arc<Mutex<Books>>);
 
 impl Clients {
     /// Connects to the brokers, and publishes nothing yet.
-    pub fn start(runtime: &Runtime, source_port: u16, target_port: u16, amqp_url: &str) -> Self {
+    pub fn start(
+        runtime: &Runtime,
+        stores: Stores,
+        source_port: u16,
+        target_port: u16,
+        amqp_url: &str,
+    ) -> Self {
         let clients = Self(Arc::new(Mutex::new(Books {
-            oracle: Oracle::new(LANES.iter().map(Lane::stream).collect()),
+            oracle: Oracle::new(LANES.iter().map(|lane| lane.stream(stores)).collect()),
             violation: None,
             is_subscribed: false,
             client_error: None,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use shardbridge_core::time::Moment;
 use shardbridge_tests::oracle::Violation;
 
+use crate::disk::Drive;
 use crate::lease_store::Loses;
 use crate::scenario::{LEASE_TTL, one_of};
 use crate::temper::{IMPLEMENTATION_ERROR, NOT_AUTHORIZED, QUOTA_EXCEEDED, Rebuff, Trouble};
@@ -37,6 +38,8 @@ pub enum Fault {
     PauseInTurn,
     StarvedThread,
     LeaseStoreCutOff,
+    DatabaseCutOff,
+    LostHost,
 }
 
 impl Fault {
@@ -63,6 +66,9 @@ impl Fault {
         Self::StarvedThread,
         Self::LeaseStoreCutOff,
     ];
+
+    /// Those that every seed with a database has.
+    pub const OF_DATABASES: [Self; 3] = [Self::DatabaseCutOff, Self::LostHost, Self::Outage];
 
     /// Those that leave the router and its sources alone.
     pub const OF_TARGETS: [Self; 9] = [
@@ -102,6 +108,8 @@ impl Fault {
             Self::PauseInTurn => "pause in the middle of a turn",
             Self::StarvedThread => "starved thread",
             Self::LeaseStoreCutOff => "lease store cut off",
+            Self::DatabaseCutOff => "shared outbox cut off",
+            Self::LostHost => "host lost with its disk",
         }
     }
 }
@@ -154,20 +162,25 @@ impl World {
                 self.hosts[host].drive.state().condition.changes_left = Some(self.chance.u32(..60));
             }
             Fault::PauseInTurn => self.hosts[host].freeze = Some(LEASE_TTL + span),
-            Fault::LeaseStoreCutOff if self.hosts.len() > 1 => {
+            Fault::LeaseStoreCutOff if self.hosts.len() == 1 => {}
+            Fault::LeaseStoreCutOff | Fault::DatabaseCutOff => {
                 let loses = one_of(&mut self.chance, [Loses::Requests, Loses::Replies]);
                 let hosts = one_of(
                     &mut self.chance,
                     [(host, host + 1), (host, host + 1), (0, self.hosts.len())],
                 );
-                self.hosts[host].leases.service().partitions[hosts.0..hosts.1]
-                    .fill((loses, until + LEASE_TTL / 2));
+                let mut service = self.hosts[host].leases.service();
+                let partitions = match fault {
+                    Fault::LeaseStoreCutOff => &mut service.partitions,
+                    _ => &mut service.database_partitions,
+                };
+                partitions[hosts.0..hosts.1].fill((loses, until + LEASE_TTL / 2));
+                drop(service);
                 self.fire(
                     fault,
                     format_args!("hosts {:?} for {span:?}", hosts.0..hosts.1),
                 );
             }
-            Fault::LeaseStoreCutOff => {}
             _ => self.strike_process(fault, host, span),
         }
     }
@@ -263,6 +276,12 @@ impl World {
             Fault::Crash | Fault::PowerLoss => {
                 let process = host.process.take();
                 self.end_process(index, process, fault == Fault::PowerLoss);
+            }
+            Fault::LostHost => {
+                let process = host.process.take();
+                self.end_process(index, process, true);
+                let host = &mut self.hosts[index];
+                (host.drive, host.starts_at) = (Drive::default(), host.starts_at + span);
             }
             _ => return,
         }

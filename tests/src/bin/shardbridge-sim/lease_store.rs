@@ -1,4 +1,4 @@
-//! What stands in for etcd, and each host's way to it.
+//! What stands in for etcd and for PostgreSQL, and each host's way to it.
 
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,6 +7,7 @@ use std::time::Duration;
 use shardbridge_core::ports::cluster::{ClusterStore, Connector, Failure, Reply, Request};
 use shardbridge_core::time::Moment;
 use shardbridge_shards::cluster::MemoryStore;
+use shardbridge_shards::store::{MemoryDatabase, Passage};
 
 /// What a partition loses.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,9 +19,23 @@ pub enum Loses {
 #[derive(Default)]
 pub struct Service {
     pub store: MemoryStore,
+    pub database: MemoryDatabase,
     pub now: Moment,
     /// By host: how it is cut off, and until when.
     pub partitions: Vec<(Loses, Moment)>,
+    /// The same for the database, which can fail by itself.
+    pub database_partitions: Vec<(Loses, Moment)>,
+}
+
+impl Service {
+    /// Whether the database has no backlog, and every host reaches it.
+    pub fn is_at_rest(&self) -> bool {
+        self.database.is_drained()
+            && self
+                .database_partitions
+                .iter()
+                .all(|(_, until)| *until <= self.now)
+    }
 }
 
 /// One host's client. All of them share a [`Service`].
@@ -36,12 +51,31 @@ impl LeaseClient {
     }
 
     pub fn for_new_host(&self) -> Self {
-        let partitions = &mut self.service().partitions;
+        let Service {
+            partitions,
+            database_partitions,
+            ..
+        } = &mut *self.service();
+        database_partitions.push((Loses::Requests, Moment::default()));
         partitions.push((Loses::Requests, Moment::default()));
         Self {
             service: self.service.clone(),
             host: partitions.len() - 1,
         }
+    }
+
+    /// Its way to the shared outbox and dead-letter queue.
+    pub fn database(&self) -> MemoryDatabase {
+        let client = self.clone();
+        self.service().database.through(move || {
+            let service = client.service();
+            let passage = match service.database_partitions[client.host] {
+                (_, until) if service.now >= until => Passage::Clear,
+                (Loses::Requests, _) => Passage::RequestLost,
+                (Loses::Replies, _) => Passage::ReplyLost,
+            };
+            (service.now, passage)
+        })
     }
 }
 
@@ -51,6 +85,7 @@ impl ClusterStore for LeaseClient {
             store,
             now,
             partitions,
+            ..
         } = &mut *self.service();
         let (loses, until) = partitions[self.host];
         store.expire(*now);

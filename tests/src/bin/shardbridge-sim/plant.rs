@@ -19,6 +19,8 @@ pub enum Plant {
     EagerReturn,
     /// Every refusal uses up an attempt
     HastyBlame,
+    /// A new owner leaves the old one's backlog until that has expired, and delivers it late
+    LateTakeover,
 }
 
 impl Plant {
@@ -28,6 +30,7 @@ impl Plant {
             Self::PartialSpill => Some(Flaw::PartialSpill),
             Self::EagerReturn => Some(Flaw::EagerReturn),
             Self::HastyBlame => Some(Flaw::HastyBlame),
+            Self::LateTakeover => Some(Flaw::LateTakeover),
             Self::AckBeforeCommit | Self::NoFsync | Self::NoFence | Self::Reorder => None,
         }
     }

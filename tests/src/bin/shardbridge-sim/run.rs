@@ -84,6 +84,9 @@ impl World {
         if self.hosts.len() > 1 && self.chance.bool() {
             self.kinds.extend([Fault::PauseInTurn; 4]);
         }
+        if self.scenario.has_database {
+            self.kinds.extend(Fault::OF_DATABASES);
+        }
         self.ambushes = self.chance.u32(..40);
         for _ in 0..self.chance.u32(3..10) {
             let mut at = START + FAULTY_TIME.mul_f64(self.chance.f64() * 0.9);
@@ -184,6 +187,7 @@ impl World {
                 })
                 .count();
             if at_rest == self.hosts.len()
+                && self.hosts[0].leases.service().is_at_rest()
                 && self.broker.is_empty()
                 && self.rabbit.is_empty()
                 && (0..self.scenario.streams.len()).all(|stream| self.is_open(stream))

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use shardbridge_core::compile;
 use shardbridge_core::plan::Plan;
-use shardbridge_core::ports::settings::LeaseStore;
+use shardbridge_core::ports::settings::{LeaseStore, StoreLocation};
 use shardbridge_core::routing::extension::Extensions;
 use shardbridge_tests::oracle::Stream;
 use shardbridge_transports::amqp091::Amqp091;
@@ -71,6 +71,8 @@ pub struct Scenario {
     /// What a decision costs, by which the shards share the routing or not.
     pub routing_cost: Duration,
     pub hosts: usize,
+    /// Whether the outbox and the dead-letter queue are in a database.
+    pub has_database: bool,
     pub streams: Vec<Stream>,
     pub disk_latency: Duration,
     pub broker_receive_maximum: u16,
@@ -172,6 +174,8 @@ impl Scenario {
         } else {
             1
         };
+        let has_database =
+            is_storm && Rng::with_seed(!chance.get_seed()).u8(..4) < if hosts > 1 { 2 } else { 1 };
         let (streams, wirings) = (0..one_of(chance, [1, 1, 2, if is_storm { 3 } else { 1 }]))
             .map(|_| {
                 let is_auto = !is_storm || chance.bool();
@@ -185,7 +189,7 @@ impl Scenario {
                     is_auto,
                     fans_out: has_outbox && chance.bool(),
                     is_strict: is_storm && chance.u8(..5) == 0,
-                    is_ordered: hosts == 1 || !has_outbox,
+                    is_ordered: hosts == 1 || !has_outbox || has_database,
                     shard_key: one_of(chance, [None, None, Some("header.key"), Some("$.key")]),
                     broken_per_mille: one_of(chance, [0, 5, 40]),
                     has_one_site: false,
@@ -225,6 +229,7 @@ impl Scenario {
             climate,
             routing_cost: Duration::from_millis(one_of(chance, [0, 0, 1, 50])),
             hosts,
+            has_database,
             streams,
             wirings,
             targets: [(); 2].map(|()| one_of(chance, kinds)),
@@ -272,6 +277,10 @@ impl Scenario {
             .unwrap_or_else(|| panic!("{:?} in {text}", loaded.diagnostics));
         if let LeaseStore::Shared(cluster) = &mut plan.settings.lease {
             cluster.connector = Arc::new(leases.clone());
+        }
+        if self.has_database {
+            plan.settings.outbox = StoreLocation::Database(Arc::new(leases.database()));
+            plan.settings.dlq = plan.settings.outbox.clone();
         }
         plan
     }

@@ -6,4 +6,5 @@ mod postgres;
 mod recovery;
 mod rescue;
 pub mod rig;
+mod shared_outbox;
 mod sharing;

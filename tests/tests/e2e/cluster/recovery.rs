@@ -1,6 +1,6 @@
 //! Repairs beside a running cluster: a redrive without a router, and an etcd that starts afresh.
 
-use super::rig::{Cluster, LONG_LEASE, SHORT_LEASE, client_ids, rising_tokens};
+use super::rig::{Cluster, LONG_LEASE, SHORT_LEASE, client_ids, rising_direct_tokens};
 
 #[test]
 fn an_offline_redrive_evicts_no_owner_whatever_the_mode_of_its_sender() {
@@ -43,5 +43,8 @@ fn tokens_go_on_rising_after_etcd_has_lost_its_data() {
     a.wait_for_tenure(2);
     cluster.pass_through(&a, 20..40);
 
-    assert_eq!(rising_tokens(&cluster.assert_one_copy_each(40)).len(), 2);
+    assert_eq!(
+        rising_direct_tokens(&cluster.assert_one_copy_each(40)).len(),
+        2
+    );
 }

@@ -310,20 +310,29 @@ pub fn repeated(messages: &[Message]) -> Vec<usize> {
     repeats
 }
 
-/// The value of `x-bridge.fence` each time that it changes. It must never fall. A message that went through the outbox has none.
+/// The value of `x-bridge.fence` each time that it changes. Every message must have one, and it must never fall.
 #[track_caller]
 pub fn rising_tokens<'a>(messages: impl IntoIterator<Item = &'a Message>) -> Vec<u64> {
     let mut tokens = Vec::new();
     for message in messages {
         match message.header_value("x-bridge.fence").map(str::parse) {
             Some(Ok(token @ 1..)) => tokens.push(token),
-            None => {}
             _ => panic!("a bad token in {message:?}"),
         }
     }
     tokens.dedup();
     assert!(tokens.is_sorted(), "a token fell: {tokens:?}");
     tokens
+}
+
+/// The same under `auto`, where a message that went through the outbox has none.
+#[track_caller]
+pub fn rising_direct_tokens<'a>(messages: impl IntoIterator<Item = &'a Message>) -> Vec<u64> {
+    rising_tokens(
+        messages
+            .into_iter()
+            .filter(|message| message.header_value("x-bridge.fence").is_some()),
+    )
 }
 
 /// The receiver's `topics` for one filter.

@@ -6,8 +6,8 @@ use shardbridge_tests::mqtt::Kind;
 use shardbridge_tests::{Config, Io, Router, holds_for, on_each_driver, wait_until};
 
 use super::rig::{
-    Cluster, KEYS, LONG_LEASE, Replica, WATCH, client_ids, connected_ids, repeated, rising_tokens,
-    topics,
+    Cluster, KEYS, LONG_LEASE, Replica, WATCH, client_ids, connected_ids, repeated,
+    rising_direct_tokens, topics,
 };
 use crate::rig::{Rig, numbered};
 
@@ -35,7 +35,10 @@ fn three_replicas_deliver_one_copy_of_each_message() {
         cluster.subscriber.received().len() == 2000
     });
 
-    assert_eq!(rising_tokens(&cluster.assert_one_copy_each(2000)).len(), 1);
+    assert_eq!(
+        rising_direct_tokens(&cluster.assert_one_copy_each(2000)).len(),
+        1
+    );
     let mut connections = replicas.each_ref().map(Replica::connection_counts);
     connections.sort_unstable();
     assert_eq!(connections, [[0, 0], [0, 0], [1, 1]]);
@@ -110,7 +113,7 @@ fn sessions_spread_evenly_as_replicas_join_and_leave() {
     let received = cluster.assert_one_copy_each(count);
     let tenures = |lane| {
         let topic = format!("out/{lane}");
-        rising_tokens(received.iter().filter(|message| message.topic == topic)).len()
+        rising_direct_tokens(received.iter().filter(|message| message.topic == topic)).len()
     };
     let moves = (0..KEYS).map(tenures).sum::<usize>() - KEYS;
     assert_eq!(moves, 3 + 2 + 2, "no route moves without need");
@@ -138,7 +141,10 @@ fn sigterm_hands_over_without_a_duplicate(io: Io) {
         a.wait_for_more_sends(100);
     });
 
-    assert_eq!(rising_tokens(&cluster.assert_one_copy_each(count)).len(), 3);
+    assert_eq!(
+        rising_direct_tokens(&cluster.assert_one_copy_each(count)).len(),
+        3
+    );
     cluster.assert_no_eviction();
 }
 
@@ -200,5 +206,5 @@ fn the_embedded_token_rises_across_restarts() {
         end(&mut router);
     }
 
-    assert_eq!(rising_tokens(&rig.subscriber.received()).len(), 3);
+    assert_eq!(rising_direct_tokens(&rig.subscriber.received()).len(), 3);
 }

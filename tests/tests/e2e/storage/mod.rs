@@ -1,5 +1,6 @@
 //! The outbox and the dead-letter queue.
 
+mod contract;
 mod dead_letters;
 mod disk_faults;
 mod full_disk;

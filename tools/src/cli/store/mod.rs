@@ -17,6 +17,7 @@ use crate::base::failure::{Output, Usage};
 use crate::base::{config_file, logging, text};
 use report::Report;
 
+mod moving;
 mod report;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -27,6 +28,8 @@ pub(super) enum Store {
     Check(Options),
     /// Salvage what is intact in each damaged file, and keep the original beside it
     Repair(Options),
+    /// Move what the stores hold into PostgreSQL or out of it, after a change of the config
+    Move(moving::Move),
 }
 
 #[derive(Args)]
@@ -45,6 +48,7 @@ impl Store {
         let (options, command, repairs) = match self {
             Self::Check(options) => (options, "store check", false),
             Self::Repair(options) => (options, "store repair", true),
+            Self::Move(command) => return command.execute(data_dir),
         };
         let (settings, bindings) = options.load(data_dir)?;
         let _until_done = match DataDir::try_visit(&settings.data_dir, command)? {

@@ -17,7 +17,7 @@ pub fn count(
     queue: &DeadLetters,
     asker: &mut Asker<'_>,
 ) -> anyhow::Result<()> {
-    let horizon: Vec<_> = queue.last_ids().into_iter().map(Id).collect();
+    let horizon: Vec<_> = queue.last_ids()?.into_iter().map(Id).collect();
     let selection = Selection {
         horizon: Some(horizon.clone()),
         ..selection.clone()

@@ -128,25 +128,18 @@ impl Run<'_, '_, '_> {
     /// Reads a claimed entry anew, as another command may have removed it since the walk saw it.
     /// The error says why it cannot be sent.
     fn load(&self, id: EntryId) -> Result<Option<Redrive>, String> {
-        let Some(mut entry) = self.queue.get(id).map_err(|fault| fault.to_string())? else {
+        let Some(entry) = self.queue.get(id).map_err(|fault| fault.to_string())? else {
             return Ok(None);
         };
         self.check_sendable(&entry)?;
-        if !entry.is_whole() {
-            let mut payload = Vec::with_capacity(entry.payload_bytes as usize);
-            for piece in self.queue.payload(&entry) {
-                match piece {
-                    Ok(piece) => payload.extend_from_slice(&piece),
-                    Err(StoreError::Removed(_)) => return Ok(None),
-                    Err(fault) => return Err(fault.to_string()),
-                }
-            }
-            entry.letter.envelope.set_payload(&payload);
+        match self.queue.whole(entry) {
+            Ok(letter) => Ok(Some(Redrive {
+                letter,
+                route: self.request.to_route.clone(),
+            })),
+            Err(StoreError::Removed(_)) => Ok(None),
+            Err(fault) => Err(fault.to_string()),
         }
-        Ok(Some(Redrive {
-            letter: entry.letter,
-            route: self.request.to_route.clone(),
-        }))
     }
 
     fn check_sendable(&self, entry: &Entry) -> Result<(), String> {

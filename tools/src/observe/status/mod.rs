@@ -29,7 +29,10 @@ pub(crate) struct Status {
     pub latency_seconds: f64,
     /// Deliveries that wait in this replica's outbox.
     pub in_outbox: u64,
-    /// The bindings that those are for.
+    /// The entries of the dead-letter queue, where a reader has asked for them. A shared one has those of all replicas.
+    #[serde(default)]
+    pub in_dlq: Option<u64>,
+    /// The bindings that have deliveries in the outbox.
     pub outboxes: Vec<Outbox>,
     /// By number.
     pub shards: Vec<Shard>,
@@ -217,6 +220,39 @@ pub(crate) struct Cluster {
     pub sessions: Vec<Session>,
     #[serde(default)]
     pub stranded: Vec<Stranded>,
+    /// Set if the outbox is shared.
+    #[serde(default)]
+    pub outbox: Option<SharedOutbox>,
+}
+
+/// The outbox of all replicas.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SharedOutbox {
+    /// Why its database is not answering, in which case the backlogs may be out of date.
+    pub error: Option<String>,
+    /// Sorted by binding.
+    pub backlogs: Vec<SharedBacklog>,
+}
+
+/// What one replica has of one binding.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SharedBacklog {
+    pub binding: String,
+    /// `None` until a replica that can deliver it takes it over.
+    pub instance_id: Option<String>,
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl Cluster {
+    /// Whether a store that replicas share is out of reach.
+    pub fn is_cut_off(&self) -> bool {
+        self.store_error.is_some()
+            || self
+                .outbox
+                .as_ref()
+                .is_some_and(|outbox| outbox.error.is_some())
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use shardbridge_core::plan::Plan;
+use shardbridge_core::ports::database::Holding;
 use shardbridge_shards::cluster::{Ownership, OwnershipView};
+use shardbridge_shards::store::outbox::Overview;
 use shardbridge_shards::{
     EngineHandle, EngineOptions, LinkSnapshot, RouteCounts, ShardSnapshot, Snapshot,
 };
@@ -12,12 +14,10 @@ use shardbridge_shards::{
 use super::busiest::ThreadWatch;
 use super::latency::Recent;
 use super::{
-    Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, Status, Stranded,
-    routes,
+    Cluster, Instance, Link, LinkState, Readiness, Replica, Session, Shard, SharedBacklog,
+    SharedOutbox, Status, Stranded, routes,
 };
 use crate::base::lock;
-use shardbridge_core::routing::DeliveryMode;
-use std::collections::HashSet;
 
 /// The plan in effect, which a reload replaces.
 pub(crate) type CurrentPlan = Arc<Mutex<Arc<Plan>>>;
@@ -63,9 +63,10 @@ impl Reporter {
         }
     }
 
-    /// Waits for the shards, and never for the lease store.
+    /// Waits for the shards, and at most a moment for a database.
     pub fn status(&self) -> Status {
         let mut status = self.status_without_latency();
+        status.in_dlq = Some(self.engine.dead_letters().totals().entries);
         let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         recent.refresh(Instant::now(), || self.engine.snapshot());
         recent.fill(&mut status);
@@ -79,6 +80,7 @@ impl Reporter {
     }
 
     /// The status without latencies, and whether the router can make new messages safe.
+    #[cfg(feature = "http")]
     pub fn health(&self) -> (Status, bool) {
         let snapshot = self.engine.counts();
         let status = self.status_of(&snapshot);
@@ -107,7 +109,14 @@ impl Reporter {
     /// For a reader that needs the snapshot too, and wants both of one moment.
     pub fn status_of(&self, snapshot: &Snapshot) -> Status {
         let store = self.plan().settings.lease.name();
-        let (links, cluster) = (links(snapshot), cluster(&self.ownership.get(), store));
+        let (links, cluster) = (
+            links(snapshot),
+            cluster(
+                &self.ownership.get(),
+                store,
+                self.engine.shared_outbox().as_deref(),
+            ),
+        );
         let usage = self.engine.outbox_usage();
 
         let is_running = snapshot.shards.iter().all(|shard| shard.is_running);
@@ -117,7 +126,7 @@ impl Reporter {
             Readiness::Redriving
         } else if snapshot.shards.iter().any(|shard| shard.is_starting) {
             Readiness::Starting
-        } else if cluster.store_error.is_some() || links.iter().any(Link::is_faulty) {
+        } else if cluster.is_cut_off() || links.iter().any(Link::is_faulty) {
             Readiness::Degraded
         } else {
             Readiness::Ready
@@ -134,6 +143,7 @@ impl Reporter {
             outboxes: routes::outboxes(usage, snapshot),
             shards: snapshot.shards.iter().map(shard).collect(),
             busiest: None,
+            in_dlq: None,
             in_outbox: self.engine.in_outbox(),
             cluster,
         }
@@ -141,7 +151,12 @@ impl Reporter {
 }
 
 /// Whether only targets are down, and the outbox takes what is meant for them.
+#[cfg(feature = "http")]
 fn absorbs_outage(status: &Status, snapshot: &Snapshot, plan: &Plan) -> bool {
+    use std::collections::HashSet;
+
+    use shardbridge_core::routing::DeliveryMode;
+
     let faulty = status.links.iter().filter(|link| link.is_faulty());
     let faulty: HashSet<_> = faulty.map(|link| &link.name).collect();
     let down = || plan.links.iter().filter(|link| faulty.contains(&link.name));
@@ -153,7 +168,7 @@ fn absorbs_outage(status: &Status, snapshot: &Snapshot, plan: &Plan) -> bool {
         (plan.routes.iter()).filter(|route| route.delivery_mode == DeliveryMode::DirectHold);
     let mut held = holding.flat_map(|route| route.bindings.iter());
     let mut routes = snapshot.shards.iter().flat_map(|shard| &shard.routes);
-    status.cluster.store_error.is_none()
+    !status.cluster.is_cut_off()
         && down().all(|link| link.receivers.is_empty())
         && !held.any(|binding| senders.contains(&binding.sender_id))
         && routes.all(|route| route.obstacle.is_none())
@@ -200,7 +215,7 @@ fn shard(shard: &ShardSnapshot) -> Shard {
     }
 }
 
-fn cluster(ownership: &Ownership, store: &str) -> Cluster {
+fn cluster(ownership: &Ownership, store: &str, outbox: Option<&Overview>) -> Cluster {
     let replicas = ownership.replicas.iter().map(|replica| Replica {
         instance_id: replica.instance_id.clone(),
         leaving: replica.is_leaving,
@@ -216,5 +231,26 @@ fn cluster(ownership: &Ownership, store: &str) -> Cluster {
         replicas: replicas.collect(),
         sessions: sessions.collect(),
         stranded: ownership.stranded.iter().map(Stranded::from).collect(),
+        outbox: outbox.map(|overview| SharedOutbox {
+            error: overview.failure.clone(),
+            backlogs: overview
+                .holdings
+                .iter()
+                .cloned()
+                .map(
+                    |Holding {
+                         binding,
+                         instance_id,
+                         messages,
+                         bytes,
+                     }| SharedBacklog {
+                        binding,
+                        instance_id,
+                        messages,
+                        bytes,
+                    },
+                )
+                .collect(),
+        }),
     }
 }

@@ -31,7 +31,7 @@ impl TokenFile {
         let directory = match location {
             StoreLocation::DataDir => Some(data_dir.to_owned()),
             StoreLocation::Directory(path) => Some(path.clone()),
-            StoreLocation::Memory => None,
+            StoreLocation::Memory | StoreLocation::Database(_) => None,
         };
         Self { directory, last: 0 }
     }

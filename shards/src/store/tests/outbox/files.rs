@@ -49,7 +49,10 @@ fn partial_progress_survives_and_a_segment_goes_with_its_last_delivery() {
     let rest = Done {
         binding: "a".into(),
         segment: 1,
-        records: Records::Some(vec![3, 1, 3, 99]),
+        records: Records::Some {
+            numbers: vec![3, 1, 3, 99],
+            bytes: 0,
+        },
     };
     file.commit(&[], &[rest]).unwrap();
     drop(file);

@@ -125,7 +125,10 @@ impl Model {
             binding: binding.into(),
             segment: done[0].segment,
             records: match left.iter().any(|left| left.segment == done[0].segment) {
-                true => Records::Some(done.iter().map(|seen| seen.record).collect()),
+                true => Records::Some {
+                    numbers: done.iter().map(|seen| seen.record).collect(),
+                    bytes: done.iter().map(|seen| seen.bytes).sum(),
+                },
                 false => Records::All,
             },
         });

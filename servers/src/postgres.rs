@@ -4,9 +4,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{Identity, Process, Scratch, Signal, free_port, wait_until};
+use crate::{Identity, Process, Scratch, free_port, wait_until};
 
 /// The password of the user `postgres`, which only TCP asks for.
 pub const PASSWORD: &str = "pg-secret";
@@ -21,7 +22,7 @@ pub struct Postgres {
 impl Postgres {
     /// A new database.
     pub fn start() -> Self {
-        let mut server = Self::stopped();
+        let mut server = Self::stopped(free_port());
         server.write("password", PASSWORD);
         server.run(
             "initdb",
@@ -42,7 +43,12 @@ impl Postgres {
 
     /// A copy that every commit here then waits for.
     pub fn add_standby(&self) -> Self {
-        let mut standby = Self::stopped();
+        self.add_standby_on(free_port())
+    }
+
+    /// The same on this port.
+    pub fn add_standby_on(&self, port: u16) -> Self {
+        let mut standby = Self::stopped(port);
         standby.run(
             "pg_basebackup",
             &[
@@ -83,20 +89,34 @@ impl Postgres {
         self.port
     }
 
-    /// A value for `stores.lease` that names these servers.
-    pub fn lease_store(servers: &[&Self], lease_ttl: &str) -> Value {
-        let hosts = Vec::from_iter(servers.iter().map(|it| format!("127.0.0.1:{}", it.port)));
+    /// A value for any store, which names the servers on these ports.
+    pub fn store(ports: &[u16]) -> Value {
+        let hosts = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
         let url = format!(
             "postgres://postgres:{PASSWORD}@{}/postgres",
             hosts.join(",")
         );
-        json!({"type": "postgres", "options": {"url": url, "lease_ttl": lease_ttl}})
+        json!({"type": "postgres", "options": {"url": url}})
+    }
+
+    /// A value for `stores` that puts all four there.
+    pub fn stores(ports: &[u16], lease_ttl: &str) -> Value {
+        let store = Self::store(ports);
+        let mut stores =
+            json!({"outbox": store, "dlq": store, "managed_subscriptions": store, "lease": store});
+        stores["lease"]["options"]["lease_ttl"] = lease_ttl.into();
+        stores
+    }
+
+    /// A value for `stores.lease` that names these servers.
+    pub fn lease_store(servers: &[&Self], lease_ttl: &str) -> Value {
+        Self::stores(&Vec::from_iter(servers.iter().map(|it| it.port)), lease_ttl)["lease"].take()
     }
 
     /// Runs a statement through `psql`, and gives its rows.
     #[track_caller]
     pub fn sql(&self, statement: &str) -> String {
-        self.run("psql", &["-XAtc", statement, &self.local()])
+        self.run("psql", &["-XAt", &format!("--command={statement}"), &self.local()])
     }
 
     /// Stops it as a crash would.
@@ -125,14 +145,14 @@ impl Postgres {
         self.process = Some(process);
     }
 
-    fn stopped() -> Self {
+    fn stopped(port: u16) -> Self {
         let scratch = Scratch::create();
         // Under root, the server runs as another user.
         fs::set_permissions(scratch.path(), fs::Permissions::from_mode(0o777))
             .expect("open a directory");
         Self {
             process: None,
-            port: free_port(),
+            port,
             scratch,
         }
     }
