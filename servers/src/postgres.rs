@@ -116,7 +116,10 @@ impl Postgres {
     /// Runs a statement through `psql`, and gives its rows.
     #[track_caller]
     pub fn sql(&self, statement: &str) -> String {
-        self.run("psql", &["-XAt", &format!("--command={statement}"), &self.local()])
+        self.run(
+            "psql",
+            &["-XAt", &format!("--command={statement}"), &self.local()],
+        )
     }
 
     /// Stops it as a crash would.

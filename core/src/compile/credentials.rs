@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::nodes;
 use crate::ports::Transport;
-use crate::syntax::{Content, Node, Report, Section, Setting, Shape, ValueFile};
+use crate::syntax::{Content, Key, Node, Report, Section, Setting, ValueFile};
 
 const KEY: &str = "credentials_uri";
 
@@ -28,36 +28,45 @@ pub(super) fn expand(root: &mut Node, report: &Report, transports: &[Arc<dyn Tra
             continue;
         };
         for entry in entries {
-            if !takes_credentials(&Section::root(entry, &unheard), &name.text, transports) {
+            let keys = option_keys(&Section::root(entry, &unheard), &name.text, transports);
+            let Some(keys) = keys.filter(|keys| has(keys, KEY)) else {
                 continue;
-            }
+            };
             let options = Section::root(entry, report).section("options");
-            if let Some(addition) = read(&options, &directory, name.text == "sessions") {
+            if let Some(addition) = read(&options, &directory, keys) {
                 nodes::merge(entry, nodes::entry("options", addition));
             }
         }
     }
 }
 
-fn takes_credentials(entry: &Section<'_>, list: &str, transports: &[Arc<dyn Transport>]) -> bool {
+/// What the options of an entry with the key may say.
+fn option_keys(
+    entry: &Section<'_>,
+    list: &str,
+    transports: &[Arc<dyn Transport>],
+) -> Option<&'static [Key]> {
     let transport = (entry.section("options").get(KEY))
         .and_then(|_| super::endpoints::read_transport(&entry.get("transport")?, transports));
     let keys = transport.map(|position| transports[position].keys());
-    let keys = keys.and_then(|keys| match list {
+    keys.and_then(|keys| match list {
         "sessions" => keys.session,
         "receivers" => Some(keys.receiver),
         "senders" => Some(keys.sender),
         _ => None,
-    });
-    (keys.unwrap_or_default().iter()).any(|key| key.name == KEY && matches!(key.shape, Shape::Text))
+    })
 }
 
-fn read(options: &Section<'_>, directory: &Path, is_session: bool) -> Option<Node> {
+fn has(keys: &[Key], name: &str) -> bool {
+    keys.iter().any(|key| key.name == name)
+}
+
+fn read(options: &Section<'_>, directory: &Path, keys: &[Key]) -> Option<Node> {
     let uri = options.get(KEY)?;
     let credentials = load(&uri, directory)?;
-    let addition = match is_session {
+    let addition = match has(keys, "session") {
         true => session_options(&credentials, &options.section("session").section("tls")),
-        false => text(&credentials["Password"]["Password"]).map(|key| json!({"api_key": key})),
+        false => endpoint_options(&credentials["Password"], keys),
     };
     let Some(addition) = addition else {
         uri.error(format!(
@@ -129,6 +138,20 @@ fn session_options(credentials: &Value, own_tls: &Section<'_>) -> Option<Value> 
     }
     let has_own_files = tls.is_object() && own_tls.entries().next().is_some();
     (!session.is_empty() || has_own_files).then(|| json!({"session": session}))
+}
+
+/// The login, under the names that `keys` have for it.
+fn endpoint_options(login: &Value, keys: &[Key]) -> Option<Value> {
+    let (name, secret) = (text(&login["Username"]), text(&login["Password"])?);
+    Some(if has(keys, "access_key_id") {
+        json!({"access_key_id": name?, "secret_access_key": secret})
+    } else if !has(keys, "connection") {
+        json!({"api_key": secret})
+    } else if secret.contains("Endpoint=") {
+        json!({"connection": {"connection_string": secret}})
+    } else {
+        json!({"connection": {"client_id": name?, "client_secret": secret}})
+    })
 }
 
 fn text(value: &Value) -> Option<&str> {

@@ -12,6 +12,7 @@ mod credentials;
 mod endpoints;
 mod fencing;
 mod http;
+mod include;
 mod links;
 mod loops;
 mod nodes;
@@ -29,13 +30,13 @@ use std::time::Duration;
 use super::syntax::{
     Content, Diagnostic, Key, Node, Report, Section, Setting, Severity, Shape, parse_yaml,
 };
-use crate::plan::Plan;
+use crate::bridges::Bridge;
 use crate::plan::cases::Case;
+use crate::plan::{IncludedFile, Plan};
 use crate::routing::extension::Extensions;
 use crate::routing::processor::Processor;
 use crate::routing::{Binding, Route};
 use bindings::Bindings;
-pub use bridges::BridgeInputs;
 use bridges::Bridges;
 use endpoints::Declared;
 use processors::Processors;
@@ -43,6 +44,11 @@ use routes::Routes;
 
 /// The top level of a config. Keys that start with `x-` are allowed besides, to hold anchors.
 pub const CONFIG_KEYS: &[Key] = &[
+    Key::new(
+        "include",
+        Shape::Any,
+        "Further files of this config: a path or a pattern, or a list of them.",
+    ),
     Key::new(
         "bridge",
         Shape::Section(bridge::KEYS),
@@ -110,6 +116,17 @@ pub const CONFIG_KEYS: &[Key] = &[
     ),
 ];
 
+/// What a running router wants the loader to see, in place of the files as they are now.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    /// The contents of the bridges file.
+    pub read: &'a dyn Fn(&Path) -> std::io::Result<Vec<u8>>,
+    /// Deleted bridges that are to route what their sources already hold for them.
+    pub retiring: &'a [Bridge],
+    /// The included files, if they are not to be read again.
+    pub included: Option<&'a [IncludedFile]>,
+}
+
 /// What came of a config file.
 pub struct Loaded {
     /// The plan, unless there is an error.
@@ -128,34 +145,47 @@ pub fn load(
     variable: &dyn Fn(&str) -> Option<String>,
 ) -> Loaded {
     let read = &|_: &Path| Err(std::io::ErrorKind::NotFound.into());
-    load_with_bridges(
+    load_with(
         file,
         bytes,
         extensions,
         variable,
-        BridgeInputs {
+        Inputs {
             read,
             retiring: &[],
+            included: None,
         },
     )
 }
 
 /// As [`load`], for a config that may have a bridges file.
-pub fn load_with_bridges(
+pub fn load_with(
     file: &Path,
     bytes: &[u8],
     extensions: &Extensions,
     variable: &dyn Fn(&str) -> Option<String>,
-    inputs: BridgeInputs<'_>,
+    inputs: Inputs<'_>,
 ) -> Loaded {
     let report = Report::new(file);
-    let mut bridges = None;
+    let (mut bridges, mut included) = (None, Vec::new());
     let plan = parse_yaml(bytes, &report, variable)
         .map(without_extensions)
+        .and_then(|root| {
+            included = inputs
+                .included
+                .map_or_else(|| include::read(file, &root, &report), Vec::from);
+            // What a missing file declares would seem to be missing too.
+            let is_complete =
+                !report.has_errors() || Section::root(&root, &report).get("include").is_none();
+            include::add(root, &included, &report, variable).filter(|_| is_complete)
+        })
         .map(|mut root| {
             credentials::expand(&mut root, &report, &extensions.transports);
             bridges = Bridges::expand(&mut root, &report, extensions, inputs);
-            compile(&Section::root(&root, &report), bridges.as_ref(), extensions)
+            Plan {
+                included,
+                ..compile(&Section::root(&root, &report), bridges.as_ref(), extensions)
+            }
         });
     let mut diagnostics = report.finish();
     diagnostics.extend(
@@ -239,6 +269,7 @@ fn compile(root: &Section<'_>, bridges: Option<&Bridges>, extensions: &Extension
         routes: compiled,
         bridges,
         value_files: root.report.value_files(),
+        included: Vec::new(),
     }
 }
 

@@ -9,7 +9,7 @@ pub mod words;
 mod excerpt;
 mod limits;
 
-pub use self::envelope::{Envelope, Property, PropertyType, Value};
+pub use self::envelope::{Envelope, Property, PropertyType, Value, release_spares};
 pub(crate) use self::excerpt::excerpt;
 pub use self::limits::Limits;
 pub use self::reason::{Reason, ReasonCode};

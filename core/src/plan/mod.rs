@@ -29,6 +29,17 @@ pub struct Plan {
     pub bridges: Option<BridgesPlan>,
     /// The files of its `${file:PATH}` values.
     pub value_files: Vec<ValueFile>,
+    /// The files under its `include`, in the order by which positions count them.
+    pub included: Vec<IncludedFile>,
+}
+
+/// A file that a config includes, as it was when it was read.
+#[derive(Clone, PartialEq, Eq)]
+pub struct IncludedFile {
+    /// Where it is.
+    pub path: std::path::PathBuf,
+    /// What it said.
+    pub bytes: Vec<u8>,
 }
 
 /// What the bridges of a plan were compiled from.

@@ -5,10 +5,23 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 /// A place in a file, counted from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
+    /// 0 for the file that was named, and from 1 on for those that it includes.
+    pub file: u16,
     /// The line.
     pub line: u32,
     /// The column, in characters.
     pub column: u32,
+}
+
+impl Position {
+    /// A place in the file that was named.
+    pub fn new(line: u32, column: u32) -> Self {
+        Self {
+            file: 0,
+            line,
+            column,
+        }
+    }
 }
 
 /// A YAML value.
@@ -65,6 +78,21 @@ impl Node {
             column: self.position.column + u32::from(scalar.opens_with_quote) + before,
             ..self.position
         })
+    }
+
+    /// Marks all of it as part of an included file.
+    pub(super) fn move_to_file(&mut self, file: u16) {
+        self.position.file = file;
+        match &mut self.content {
+            Content::Scalar(_) => {}
+            Content::List(items) => items.iter_mut().for_each(|item| item.move_to_file(file)),
+            Content::Map(entries) => {
+                for (key, value) in entries {
+                    key.move_to_file(file);
+                    value.move_to_file(file);
+                }
+            }
+        }
     }
 
     fn digest(&self) -> u64 {

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Position;
 use super::budget::Budget;
 use super::value_file::ValueFile;
+use super::{Node, Position};
 
 /// How much a [`Diagnostic`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,10 +23,10 @@ pub enum Severity {
 /// One problem. Displays as `file:line:column: message`, with `warning:` or `notice:` if no error.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Diagnostic {
+    /// The place in the file.
+    pub position: Position,
     /// The file.
     pub file: PathBuf,
-    /// The place in it.
-    pub position: Position,
     /// How much it matters.
     pub severity: Severity,
     /// What is wrong, and what to do.
@@ -35,7 +35,7 @@ pub struct Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Position { line, column } = self.position;
+        let Position { line, column, .. } = self.position;
         let label = match self.severity {
             Severity::Error => "",
             Severity::Warning => "warning: ",
@@ -53,10 +53,11 @@ impl fmt::Display for Diagnostic {
 /// How many problems of one severity a report keeps. Nobody reads more, and they cost memory.
 const DIAGNOSTICS_MAX: usize = 1000;
 
-/// Collects the problems of one file while it is read, and keeps out those that follow from others.
+/// Collects the problems of one config while it is read, and keeps out those that follow from others.
 #[derive(Debug)]
 pub struct Report {
     file: PathBuf,
+    included: RefCell<Vec<PathBuf>>,
     findings: RefCell<Findings>,
     value_files: RefCell<Vec<ValueFile>>,
     pub(crate) budget: Cell<Budget>,
@@ -78,6 +79,7 @@ impl Report {
     pub fn new(file: impl Into<PathBuf>) -> Self {
         Self {
             file: file.into(),
+            included: RefCell::default(),
             findings: RefCell::default(),
             value_files: RefCell::default(),
             budget: Cell::new(Budget::UNLIMITED),
@@ -111,6 +113,39 @@ impl Report {
     /// The directory that relative paths start at.
     pub fn directory(&self) -> &Path {
         self.file.parent().unwrap_or(Path::new(""))
+    }
+
+    /// The file that `position` is in.
+    pub(crate) fn file_of(&self, position: Position) -> PathBuf {
+        let included = self.included.borrow();
+        let index = usize::from(position.file).checked_sub(1);
+        (index
+            .and_then(|index| included.get(index))
+            .unwrap_or(&self.file))
+        .clone()
+    }
+
+    /// Takes over the report on an included file, and marks that file's tree as such.
+    pub(crate) fn include(&self, other: Self, root: Option<&mut Node>) {
+        self.included.borrow_mut().push(other.file);
+        let file = self.included.borrow().len() as u16;
+        root.into_iter().for_each(|root| root.move_to_file(file));
+        let findings = other.findings.into_inner();
+        for Diagnostic {
+            position,
+            severity,
+            message,
+            ..
+        } in findings.diagnostics
+        {
+            self.record(severity, Position { file, ..position }, message);
+        }
+        for position in findings.condemned {
+            self.silence(Position { file, ..position });
+        }
+        for value_file in other.value_files.into_inner() {
+            self.note_value_file(value_file);
+        }
     }
 
     /// The problems, in the order of the file, each once.
@@ -153,7 +188,7 @@ impl Report {
         let (position, message) = match *count {
             ..DIAGNOSTICS_MAX => (position, message),
             DIAGNOSTICS_MAX => (
-                Position { line: 1, column: 1 },
+                Position::new(1, 1),
                 format!(
                     "only {DIAGNOSTICS_MAX} problems of this severity are shown; fix them to see the rest"
                 ),
@@ -161,7 +196,7 @@ impl Report {
             _ => return,
         };
         *count += usize::from(findings.diagnostics.insert(Diagnostic {
-            file: self.file.clone(),
+            file: self.file_of(position),
             position,
             severity,
             message,

@@ -70,6 +70,13 @@ impl<I: Copy + From<usize> + Into<usize>, T> Arena<I, T> {
         self.places.iter_mut().flatten()
     }
 
+    /// Gives back what a burst has made it take, unless a place is still taken.
+    pub fn trim(&mut self) {
+        if self.len() == 0 {
+            *self = Self::new();
+        }
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = T> {
         self.free.clear();
         self.places.raw.drain(..).flatten()
@@ -115,5 +122,16 @@ mod tests {
         );
         assert_eq!(String::from_iter(arena.drain()), "edcf");
         assert_eq!((arena.len(), arena.insert_with(|| 'g')), (0, 0));
+    }
+
+    #[test]
+    fn only_an_empty_arena_gives_its_memory_back() {
+        let mut arena = Arena::<usize, _>::new();
+        let [first, second] = ['a', 'b'].map(|value| arena.insert_with(|| value));
+        arena.discard(first);
+        arena.trim();
+        assert_eq!(arena.remove(second), 'b');
+        arena.trim();
+        assert_eq!(arena.places.raw.capacity(), 0);
     }
 }

@@ -1,5 +1,8 @@
 //! The parts of a shard, and the order in which they work.
 
+use std::time::Duration;
+
+use shardbridge_core::message;
 use shardbridge_core::ports::{Io, LinkSetup};
 use shardbridge_core::time::Moment;
 
@@ -19,6 +22,9 @@ use crate::observe::metrics::{Detail, ShardSnapshot};
 use crate::observe::tap::Probe;
 use crate::topology::{LinkChange, LinkIndex, RouteIndex, Step, Topology, Transition};
 
+/// Without trimming, each link would keep the memory of its worst outage for good.
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
+
 pub(super) struct Parts {
     links: Links,
     ingress: Ingress,
@@ -31,6 +37,7 @@ pub(super) struct Parts {
     completions: Vec<(Waiter, Ending)>,
     /// Likewise for its own share of the jobs.
     jobs: Vec<(Position, Job)>,
+    next_trim: Moment,
 }
 
 impl Parts {
@@ -52,6 +59,7 @@ impl Parts {
             exits,
             completions: Vec::new(),
             jobs: Vec::new(),
+            next_trim: Moment::default(),
         };
         parts.adopt(None, &orders.topology);
         parts
@@ -394,6 +402,11 @@ impl Parts {
     /// Starts the disk's work, and wakes whoever has something to do now.
     fn finish_turn(&mut self, pass: Pass<'_>) {
         self.router.trim_workspace(pass);
+        if pass.now.moment >= self.next_trim {
+            self.next_trim = pass.now.moment + TRIM_INTERVAL;
+            self.links.trim();
+            message::release_spares();
+        }
         self.exits.write_letters(pass);
         self.outbox.start_reads(self.exits.writer(), pass);
         let handoff = self.exits.handoff();

@@ -5,10 +5,14 @@ use std::fs;
 use serde_json::{Value, json};
 use shardbridge_tests::http::{Client, Request};
 use shardbridge_tests::mqtt::Mosquitto;
+use shardbridge_tests::servicebus::ServiceBus;
+use shardbridge_tests::sqs::{Message, Moto, Relay};
 use shardbridge_tests::{Config, Router, free_port, wait_until};
 
 use crate::http::receiver::{PATH, assert_accepted, to_stdout};
 use crate::rig::{assert_in_order_per_key, numbered};
+use crate::servicebus::{payloads, queue_to_queue, wait_until_completed};
+use crate::sqs::messages::route;
 
 fn store(router: &Router, contents: impl ToString) {
     let directory = router.directory().join("credentials/north");
@@ -121,4 +125,46 @@ fn a_receiver_on_the_port_of_the_admin_server_is_refused() {
     let config = to_stdout(port).set("http.admin_addr", format!(":{port}"));
     let finished = Router::new(config).execute(&["check"]);
     assert!(finished.code == Some(2) && finished.stderr.contains("`http.admin_addr` has the port"));
+}
+
+#[test]
+fn sqs_queues_are_found_by_their_tags_with_the_keys_of_a_credentials_file() {
+    let moto = Moto::shared();
+    let (source, target, decoy) = (moto.queue(), moto.fifo_queue(), moto.queue());
+    let (team, relay) = (Moto::unique_name(), Relay::recording(moto));
+    for (queue, role) in [(&source, "in"), (&target, "out"), (&decoy, "in")] {
+        queue.call("TagQueue", json!({"Tags": {"team": team, "role": role}}));
+    }
+    let options = |role| {
+        let mut options = source.options_via(relay.port());
+        options.as_object_mut().unwrap().remove("queue_name");
+        options["queue_tags"] = json!({"team": team, "role": role});
+        options["credentials_uri"] = "file://north/broker".into();
+        Some(options)
+    };
+    let config = route(options("in"), options("out")).set("bindings.forward.address", "sqs:queue");
+    let mut router = Router::new(config);
+    store(&router, login("tin-whistle"));
+    router.spawn();
+    router.process().wait_for_log("have these tags; add a tag");
+
+    decoy.call("UntagQueue", json!({"TagKeys": ["role"]}));
+    source.publish(Message::new(7));
+    assert_eq!(target.wait_for_messages(1)[0].number(), 7);
+    let (call, _) = &relay.calls("SendMessageBatch")[0];
+    assert_eq!(call.access_key, "router");
+}
+
+#[test]
+fn a_credentials_file_gives_service_bus_its_connection_string() {
+    let bus = ServiceBus::start();
+    let (source, target) = (bus.queue("in"), bus.queue("out"));
+    let options =
+        json!({"credentials_uri": "file://north/broker", "sender": {"queue_name": "out"}});
+    let mut router = Router::new(queue_to_queue(&bus).set("senders.out.options", options));
+    store(&router, login(&bus.connection_string()));
+    router.start();
+    source.put_data("1");
+    wait_until_completed(&source, 1);
+    assert_eq!(payloads(&target), ["1"]);
 }

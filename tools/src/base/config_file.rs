@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use shardbridge_core::compile::{self, BridgeInputs, Loaded};
+use shardbridge_core::compile::{self, Inputs, Loaded};
 use shardbridge_core::plan::Plan;
 use shardbridge_core::ports::settings::Settings;
 use shardbridge_core::routing::extension::Extensions;
@@ -76,9 +76,10 @@ pub(crate) fn compile(file: &Path, bytes: &[u8], extensions: &Extensions) -> Res
         file,
         bytes,
         extensions,
-        BridgeInputs {
+        Inputs {
             read: &read,
             retiring: &[],
+            included: None,
         },
     );
     let Some(plan) = loaded.plan else {
@@ -102,9 +103,9 @@ pub(crate) fn evaluate(
     file: &Path,
     bytes: &[u8],
     extensions: &Extensions,
-    bridges: BridgeInputs<'_>,
+    bridges: Inputs<'_>,
 ) -> Loaded {
-    compile::load_with_bridges(
+    compile::load_with(
         file,
         bytes,
         extensions,

@@ -1,5 +1,6 @@
 //! `shardbridge test`.
 
+use shardbridge_core::plan::Plan;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
@@ -39,7 +40,8 @@ impl Test {
             let differences = case.differences(&answer.run);
             failed += usize::from(!differences.is_empty());
             // The status must tell of a failed case even if nobody reads the output.
-            written = written.and_then(|()| self.write(case, &answer, &differences, &mut out));
+            written =
+                written.and_then(|()| self.write(&plan, case, &answer, &differences, &mut out));
         }
         let passed = plan.cases.len() - failed;
         let written = written
@@ -56,6 +58,7 @@ impl Test {
 
     fn write(
         &self,
+        plan: &Plan,
         case: &Case,
         answer: &Answer<'_>,
         differences: &[Difference],
@@ -66,9 +69,12 @@ impl Test {
             return writeln!(out, "ok      {name}");
         }
         writeln!(out, "FAILED  {name}")?;
-        let file = escape(&self.config.to_string_lossy());
         for Difference { position, message } in differences {
-            let Position { line, column } = position;
+            let Position { file, line, column } = position;
+            let included = file
+                .checked_sub(1)
+                .map(|index| &plan.included[usize::from(index)].path);
+            let file = escape(&included.unwrap_or(&self.config).to_string_lossy());
             writeln!(out, "{file}:{line}:{column}: {}", escape(message))?;
         }
         answer.write_text(out)?;

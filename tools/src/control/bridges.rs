@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use shardbridge_core::bridges::{Bridge, BridgesFile, Destination};
-use shardbridge_core::compile::{BridgeInputs, Loaded};
+use shardbridge_core::compile::{Inputs, Loaded};
 use shardbridge_core::plan::{BridgesPlan, Plan};
 use shardbridge_core::syntax::Severity;
 
@@ -145,9 +145,10 @@ pub(super) fn compile(
 ) -> anyhow::Result<(Plan, Vec<String>)> {
     let bytes =
         config_file::read(config).with_context(|| format!("cannot read {}", config.display()))?;
-    let inputs = BridgeInputs {
+    let inputs = Inputs {
         read,
         retiring: &[],
+        included: None,
     };
     let Loaded { plan, diagnostics } =
         config_file::evaluate(config, &bytes, &config_file::built_in(), inputs);

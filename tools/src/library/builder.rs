@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use shardbridge_core::compile::BridgeInputs;
+use shardbridge_core::compile::Inputs;
 use shardbridge_core::plan::Plan;
 use shardbridge_core::routing::extension::{Extensions, Inspection, Processor};
 use shardbridge_core::syntax::Diagnostic;
@@ -158,9 +158,10 @@ fn compile(source: Source, extensions: &Extensions) -> Result<Plan, Error> {
         true => diagnostic.message.clone(),
         false => diagnostic.to_string(),
     };
-    let bridges = BridgeInputs {
+    let bridges = Inputs {
         read: &config_file::read,
         retiring: &[],
+        included: None,
     };
     let loaded = config_file::evaluate(&file, &bytes, extensions, bridges);
     let plan = loaded

@@ -7,7 +7,7 @@ mod problems;
 use std::path::Path;
 
 use shardbridge_core::bridges::Bridge;
-use shardbridge_core::compile::{BridgeInputs, Loaded, load_with_bridges};
+use shardbridge_core::compile::{Inputs, Loaded, load_with};
 use shardbridge_core::plan::Plan;
 use shardbridge_core::routing::extension::Extensions;
 
@@ -29,12 +29,16 @@ fn load_retiring(yaml: &str, file: &str, retiring: &[Bridge]) -> Loaded {
         etcd: crate::ETCD,
         ..Extensions::with_transports(crate::built_in())
     };
-    load_with_bridges(
+    load_with(
         Path::new("etc/f.yaml"),
         [SESSIONS, yaml].concat().as_bytes(),
         &extensions,
         &|_| None,
-        BridgeInputs { read, retiring },
+        Inputs {
+            read,
+            retiring,
+            included: None,
+        },
     )
 }
 

@@ -12,7 +12,7 @@ use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 
 use super::failure::{Blame, Failure};
-use super::options::Service;
+use super::options::{NamedQueue, Search, Service};
 
 /// How long a call may take with the SDK's own retries, unless it is a poll or a send.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,6 +53,9 @@ pub async fn connect(service: &Service) -> Result<Client, Failure> {
                 .build(),
         );
     }
+    if let Some(keys) = &service.keys {
+        config = config.credentials_provider(keys.clone());
+    }
     Ok(Client::from_conf(config.build()))
 }
 
@@ -86,6 +89,61 @@ pub async fn look_up(client: &Client, queue_name: &str) -> Result<String, Failur
             "the answer has no queue URL; check `endpoint`",
         )
     })
+}
+
+/// The queue with its real name, if it is described by its tags.
+pub async fn resolve(client: &Client, queue: &NamedQueue) -> Result<NamedQueue, Failure> {
+    let Some(search) = &queue.search else {
+        return Ok(queue.clone());
+    };
+    let name_of = |url: &str| url.rsplit('/').next().unwrap_or_default().to_owned();
+    let cause = match &find_tagged(client, search).await?[..] {
+        [url] => {
+            return Ok(NamedQueue {
+                name: name_of(url),
+                url: Some(url.clone()),
+                search: None,
+            });
+        }
+        [] => "no queue has these tags; tag one, or correct `queue_tags`".into(),
+        [one, other, ..] => format!(
+            "both {:?} and {:?} have these tags; add a tag, or `queue_name_prefix`",
+            name_of(one),
+            name_of(other)
+        ),
+    };
+    Err(Failure::new(Blame::Queue, cause))
+}
+
+async fn find_tagged(client: &Client, search: &Search) -> Result<Vec<String>, Failure> {
+    const SEARCHED_MAX: i32 = 1000;
+    let call = (client.list_queues())
+        .set_queue_name_prefix(search.name_prefix.clone())
+        .max_results(SEARCHED_MAX);
+    let listed = within(CALL_TIMEOUT, call.send()).await?;
+    if listed.next_token.is_some() {
+        let cause = format!(
+            "at most {SEARCHED_MAX} queues are searched; narrow them with `queue_name_prefix`"
+        );
+        return Err(Failure::new(Blame::Queue, cause));
+    }
+    let mut found = Vec::new();
+    for url in listed.queue_urls.unwrap_or_default() {
+        let tags = match within(
+            CALL_TIMEOUT,
+            client.list_queue_tags().queue_url(&url).send(),
+        )
+        .await
+        {
+            // It was deleted after the listing.
+            Err(failure) if failure.blame == Blame::Queue => continue,
+            answer => answer?.tags.unwrap_or_default(),
+        };
+        if (search.tags.iter()).all(|(name, value)| tags.get(name) == Some(value)) {
+            found.push(url);
+        }
+    }
+    Ok(found)
 }
 
 /// Checks that the queue at `url` is there, without touching a message.

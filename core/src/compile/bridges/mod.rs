@@ -6,6 +6,7 @@
 mod departed;
 mod side;
 
+use super::Inputs;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -49,15 +50,6 @@ pub(super) const KEYS: &[Key] = &[
     ),
 ];
 
-/// What the loader needs for the `bridges` section, as it does no I/O.
-#[derive(Clone, Copy)]
-pub struct BridgeInputs<'a> {
-    /// The contents of the bridges file.
-    pub read: &'a dyn Fn(&Path) -> std::io::Result<Vec<u8>>,
-    /// Deleted bridges that are to route what their sources already hold for them.
-    pub retiring: &'a [Bridge],
-}
-
 /// A bridge and its line.
 struct Listed {
     bridge: Bridge,
@@ -83,7 +75,7 @@ impl Bridges {
         root: &mut Node,
         report: &Report,
         extensions: &Extensions,
-        inputs: BridgeInputs<'_>,
+        inputs: Inputs<'_>,
     ) -> Option<Self> {
         let section = Section::root(root, report);
         let (bridges, entries) = Self::read(
@@ -102,7 +94,7 @@ impl Bridges {
         root: &Section<'_>,
         router_id: &str,
         extensions: &Extensions,
-        inputs: BridgeInputs<'_>,
+        inputs: Inputs<'_>,
     ) -> Option<(Self, Vec<Node>)> {
         let section = root.get("bridges")?.section().named("bridges");
         section.check_own_keys(KEYS);
@@ -169,7 +161,7 @@ impl Bridges {
                     "line {consumer} consumes {target}, and drops this bridge's copies, as a copy is not bridged again; \
                      bridge straight to the final target"
                 );
-                (self.report).add(Severity::Warning, Position { line, column: 1 }, message);
+                (self.report).add(Severity::Warning, Position::new(line, 1), message);
             }
         }
     }
@@ -314,7 +306,7 @@ fn read_file(
     section: &Section<'_>,
     path: &Path,
     report: &Report,
-    inputs: BridgeInputs<'_>,
+    inputs: Inputs<'_>,
 ) -> BridgesFile {
     let bytes = (inputs.read)(path).unwrap_or_else(|error| {
         let name = path.display();
@@ -328,14 +320,7 @@ fn read_file(
     });
     BridgesFile::parse(&bytes).unwrap_or_else(|errors| {
         for error in errors {
-            report.add(
-                Severity::Error,
-                Position {
-                    line: error.line,
-                    column: 1,
-                },
-                error.message,
-            );
+            report.add(Severity::Error, Position::new(error.line, 1), error.message);
         }
         BridgesFile::default()
     })
@@ -353,7 +338,7 @@ fn group(file: &BridgesFile, retiring: &[Bridge]) -> BySource {
         {
             listed.push(Listed {
                 bridge: bridge.clone(),
-                position: Position { line, column: 1 },
+                position: Position::new(line, 1),
                 is_retiring,
             });
         }

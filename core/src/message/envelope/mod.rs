@@ -16,6 +16,7 @@ use bytes::Bytes;
 pub use draft::Draft;
 use layout::{Entry, Role, bit};
 use pool::PooledLayout;
+pub use pool::release_spares;
 pub use property::{Property, PropertyType};
 pub use value::Value;
 

@@ -25,10 +25,12 @@ struct Pool {
     spares: Layouts,
     /// How many this thread has shown that it needs.
     needed: usize,
+    /// The fewest spares since the last release. So many have not been needed since.
+    fewest: usize,
 }
 
 thread_local! {
-    static POOL: RefCell<Pool> = const { RefCell::new(Pool { spares: VecDeque::new(), needed: 0 }) };
+    static POOL: RefCell<Pool> = const { RefCell::new(Pool { spares: VecDeque::new(), needed: 0, fewest: 0 }) };
 }
 
 impl Pool {
@@ -51,6 +53,19 @@ impl Pool {
     }
 }
 
+/// Frees the memory for envelopes that this thread has not needed since the last call.
+pub fn release_spares() {
+    POOL.with_borrow_mut(|pool| {
+        let idle = pool.fewest.min(pool.spares.len());
+        pool.spares.drain(..idle);
+        pool.needed = pool.needed.saturating_sub(idle);
+        pool.fewest = pool.spares.len();
+    });
+    let mut surplus = SURPLUS.lock().unwrap_or_else(PoisonError::into_inner);
+    let kept = surplus.len() / 2;
+    surplus.truncate(kept);
+}
+
 /// A layout that returns to its thread's pool. It is `None` only while it is being dropped.
 pub(super) struct PooledLayout(Option<Box<Layout>>);
 
@@ -59,6 +74,7 @@ impl Default for PooledLayout {
     fn default() -> Self {
         let spare = POOL.try_with(|pool| {
             let mut pool = pool.borrow_mut();
+            pool.fewest = pool.fewest.min(pool.spares.len().saturating_sub(1));
             pool.spares.pop_front().unwrap_or_else(|| pool.refill())
         });
         Self(Some(spare.unwrap_or_default()))
@@ -104,5 +120,21 @@ impl DerefMut for PooledLayout {
     #[inline]
     fn deref_mut(&mut self) -> &mut Layout {
         self.0.as_mut().expect("present until dropped")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_spares_of_a_burst_are_freed_and_those_in_use_are_kept() {
+        let use_at_once = |count| drop(Vec::from_iter((0..count).map(|_| PooledLayout::default())));
+        use_at_once(5000);
+        release_spares();
+        assert!(POOL.with_borrow(|pool| pool.spares.len()) >= 5000);
+        use_at_once(300);
+        release_spares();
+        assert_eq!(POOL.with_borrow(|pool| pool.spares.len()), 300);
     }
 }

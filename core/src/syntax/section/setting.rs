@@ -114,9 +114,11 @@ impl<'a> Setting<'a> {
         })
     }
 
-    /// A path, which starts at the config file if it is relative.
+    /// A path, which starts at the file that it stands in if it is relative.
     pub fn path(&self) -> Option<PathBuf> {
-        let read = |text: &str| (!text.is_empty()).then(|| self.report.directory().join(text));
+        let mut directory = self.report.file_of(self.node.position);
+        directory.pop();
+        let read = |text: &str| (!text.is_empty()).then(|| directory.join(text));
         self.parse(read, || "a path".into())
     }
 

@@ -55,10 +55,7 @@ const FIXES: &[(&str, &str)] = &[
 ];
 
 pub(super) fn position(marker: &Marker) -> Position {
-    Position {
-        line: marker.line() as u32,
-        column: marker.col() as u32 + 1,
-    }
+    Position::new(marker.line() as u32, marker.col() as u32 + 1)
 }
 
 pub(super) fn explain(error: &ScanError, text: &str) -> Fatal {
@@ -84,7 +81,7 @@ pub(super) fn explain(error: &ScanError, text: &str) -> Fatal {
     if complaint.ends_with("found a tab") {
         let mut later = text::lines(text).zip(1..).skip(marker.line());
         if let Some((_, line)) = later.find(|(line, _)| is_indented_with_tab(line)) {
-            position = Position { line, column: 1 };
+            position = Position::new(line, 1);
         }
     }
     Fatal(position, message)
@@ -114,10 +111,7 @@ fn pasted(line: &str, number: u32) -> Option<Fatal> {
     };
     let column = line[..line.len() - rest.len()].chars().count() as u32 + 1;
     Some(Fatal(
-        Position {
-            line: number,
-            column,
-        },
+        Position::new(number, column),
         format!("invalid YAML: {message}"),
     ))
 }

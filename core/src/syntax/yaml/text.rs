@@ -54,7 +54,7 @@ impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
         Self {
             rest: text.chars(),
-            position: Position { line: 1, column: 1 },
+            position: Position::new(1, 1),
         }
     }
 
@@ -81,8 +81,5 @@ impl<'a> Cursor<'a> {
 /// The place just after `text`.
 fn end_of(text: &str) -> Position {
     let (index, last) = lines(text).enumerate().last().unwrap_or_default();
-    Position {
-        line: index as u32 + 1,
-        column: last.chars().count() as u32 + 1,
-    }
+    Position::new(index as u32 + 1, last.chars().count() as u32 + 1)
 }

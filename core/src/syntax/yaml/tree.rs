@@ -55,7 +55,7 @@ pub(super) fn build(
         let message = format!(
             "the config has {commas} commas, and the limit is {ITEMS_MAX}; check that it is the right file"
         );
-        return Err(Fatal(Position { line: 1, column: 1 }, message));
+        return Err(Fatal(Position::new(1, 1), message));
     }
     let mut builder = Builder {
         text,
@@ -82,7 +82,7 @@ pub(super) fn build(
         root = Some(node);
     }
     Ok(root.unwrap_or(Node {
-        position: Position { line: 1, column: 1 },
+        position: Position::new(1, 1),
         content: Content::Map(Vec::new()),
     }))
 }

@@ -72,6 +72,10 @@ impl Inlet {
         self.window.complete(slot);
     }
 
+    pub fn trim(&mut self) {
+        self.window.trim();
+    }
+
     pub fn window(&self) -> &Window {
         &self.window
     }

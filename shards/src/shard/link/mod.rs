@@ -90,6 +90,14 @@ impl Links {
             .for_each(|&index| act(self.slots[index].outlet_mut()));
     }
 
+    /// Gives back the room that past bursts have taken.
+    pub fn trim(&mut self) {
+        for &index in &self.hosted {
+            self.slots[index].inlet_mut().trim();
+            self.slots[index].outlet_mut().trim();
+        }
+    }
+
     pub fn for_each_open(&mut self, act: impl Fn(&mut dyn Link)) {
         let open = self.slots.iter_mut().filter_map(LinkSlot::connection_mut);
         open.for_each(|connection| act(connection.link_mut()));

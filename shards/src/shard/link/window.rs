@@ -84,6 +84,11 @@ impl Window {
         }
     }
 
+    pub fn trim(&mut self) {
+        self.slots.trim();
+        self.queue.shrink_to_fit();
+    }
+
     /// Forgets every receipt, so that nothing which is open now is ever acknowledged.
     pub fn void(&mut self) {
         self.slots.values_mut().for_each(|slot| slot.receipt = None);

@@ -111,9 +111,7 @@ fn a_replica_without_an_owner_takes_over_a_dead_ones_backlog_and_sees_its_dead_l
     drop(a);
     rig.target.heal();
     assert_in_order(&rig.subscriber.wait_for_numbers(0..100));
-    assert_eq!(
-        b.wait_for_dead_letters(1)[0]["source"], "in"
-    );
+    assert_eq!(b.wait_for_dead_letters(1)[0]["source"], "in");
     assert_eq!(status(&b)["in_dlq"], 1);
 }
 

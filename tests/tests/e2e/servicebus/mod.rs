@@ -34,7 +34,7 @@ fn to_bus(connection_string: &str, address: &str) -> Config {
 }
 
 /// From the queue `in` to the queue `out`, with one key for all messages.
-fn queue_to_queue(bus: &ServiceBus) -> Config {
+pub fn queue_to_queue(bus: &ServiceBus) -> Config {
     let string = bus.connection_string();
     with_endpoint(to_bus(&string, "out"), "receivers.in", &string)
         .set(RECEIVER, json!({"queue_name": "in"}))
@@ -69,7 +69,7 @@ fn payload(stored: &Stored) -> String {
     String::from_utf8(sections[0].0.to_vec()).unwrap()
 }
 
-fn payloads(entity: &Entity) -> Vec<String> {
+pub fn payloads(entity: &Entity) -> Vec<String> {
     entity.messages().iter().map(payload).collect()
 }
 
@@ -93,7 +93,7 @@ fn locked_for(seconds: u64) -> Options {
 }
 
 #[track_caller]
-fn wait_until_completed(entity: &Entity, count: usize) {
+pub fn wait_until_completed(entity: &Entity, count: usize) {
     wait_until("the source is completed", || {
         entity.count(MessageState::Completed) == count
     });

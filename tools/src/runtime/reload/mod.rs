@@ -16,7 +16,7 @@ use anyhow::Context;
 use crossbeam_channel::{Receiver, Sender};
 use serde::{Deserialize, Serialize};
 use shardbridge_core::bridges::{Bridge, BridgesFile};
-use shardbridge_core::compile::{BridgeInputs, Loaded};
+use shardbridge_core::compile::{Inputs, Loaded};
 use shardbridge_core::plan::Plan;
 use shardbridge_core::syntax::Severity;
 use shardbridge_shards::{EngineError, EngineHandle};
@@ -118,7 +118,8 @@ impl Reloader {
             let settling = self.change(|origin| {
                 tracing::info!("reloading {}", origin.file.display());
                 let bytes = origin.read(expected)?;
-                let (plan, remarks) = self.compile(origin, &bytes, &config_file::read, |_| true)?;
+                let (plan, remarks) =
+                    self.compile(origin, Some(&bytes), &config_file::read, |_| true)?;
                 let settling = self.apply(plan, remarks)?;
                 origin.bytes = bytes;
                 Ok(settling)
@@ -144,8 +145,7 @@ impl Reloader {
             let mut file = bridges_file::read(path)?;
             let answer = edit(&mut file)?;
             let bytes = file.to_bytes();
-            let (plan, remarks) =
-                self.compile(origin, &origin.bytes, &|_| Ok(bytes.clone()), |_| true)?;
+            let (plan, remarks) = self.compile(origin, None, &|_| Ok(bytes.clone()), |_| true)?;
             // Durable first: a bridge that has copied a message must still be there after a crash.
             bridges_file::write(path, &bytes)?;
             Ok((answer, self.apply(plan, remarks)?))
@@ -163,15 +163,18 @@ impl Reloader {
         Ok(answer)
     }
 
+    /// Without the `fresh` text of the file, it compiles the config that is running, with what that included.
     /// Bridges that the new config lacks retire, if `may_retire` says so and it can still hold them.
     fn compile(
         &self,
         origin: &Origin,
-        bytes: &[u8],
+        fresh: Option<&[u8]>,
         read: &dyn Fn(&Path) -> std::io::Result<Vec<u8>>,
         may_retire: impl Fn(&Bridge) -> bool,
     ) -> anyhow::Result<(Plan, Vec<String>)> {
         let running = self.plan();
+        let bytes = fresh.unwrap_or(&origin.bytes);
+        let included = fresh.is_none().then_some(&running.included[..]);
         let known = running.bridges.iter().flat_map(|bridges| {
             bridges
                 .file
@@ -185,7 +188,11 @@ impl Reloader {
                 &origin.file,
                 bytes,
                 &config_file::built_in(),
-                BridgeInputs { read, retiring },
+                Inputs {
+                    read,
+                    retiring,
+                    included,
+                },
             )
         };
         let Loaded { plan, diagnostics } = match evaluate(&retiring) {
@@ -199,7 +206,7 @@ impl Reloader {
             return Err(Refused(errors.map(ToString::to_string).collect()).into());
         };
         let fixed = settings::changed(&origin.settings, &plan.settings);
-        if bytes == origin.bytes {
+        if bytes == origin.bytes && plan.included == running.included {
             // Only a file has changed, and the other secrets must not wait for the restart.
             for key in fixed {
                 tracing::warn!("{key} keeps its old value until the router is restarted");

@@ -145,7 +145,7 @@ impl Reloader {
         };
         let sources: HashSet<_> = ending.iter().map(|bridge| &bridge.source).collect();
         let bytes = bridges.file.to_bytes();
-        let (plan, _) = self.compile(origin, &origin.bytes, &|_| Ok(bytes.clone()), |bridge| {
+        let (plan, _) = self.compile(origin, None, &|_| Ok(bytes.clone()), |bridge| {
             !sources.contains(&bridge.source)
         })?;
         self.apply(plan, Vec::new())?;

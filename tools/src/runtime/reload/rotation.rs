@@ -61,8 +61,7 @@ impl Reloader {
     fn rotate(&self, is_impatient: &dyn Fn() -> bool) {
         let settling = self.change(|origin| {
             tracing::info!("a file that the config takes a value from has changed");
-            let (plan, remarks) =
-                self.compile(origin, &origin.bytes, &config_file::read, |_| true)?;
+            let (plan, remarks) = self.compile(origin, None, &config_file::read, |_| true)?;
             self.apply(plan, remarks)
         });
         outcome::log(&settling.map(|settling| settling.wait(&self.engine, is_impatient)));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use shardbridge_core::bridges::Destination;
-use shardbridge_core::compile::{BridgeInputs, Loaded, load_with_bridges};
+use shardbridge_core::compile::{Inputs, Loaded, load_with};
 use shardbridge_core::routing::extension::Extensions;
 
 use crate::amqp091::private_queue::{self, PrivateQueue};
@@ -15,12 +15,13 @@ fn load(sides: &str, file: &str) -> Loaded {
          bridges: {{{}}}\n",
         sides.replace('{', "{session_id: s, ")
     );
-    let inputs = BridgeInputs {
+    let inputs = Inputs {
         read: &|_| Ok(file.into()),
         retiring: &[],
+        included: None,
     };
     let extensions = Extensions::with_transports(crate::built_in());
-    load_with_bridges(
+    load_with(
         Path::new("f.yaml"),
         yaml.as_bytes(),
         &extensions,

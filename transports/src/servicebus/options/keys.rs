@@ -2,14 +2,14 @@
 
 use shardbridge_core::ports::TransportKeys;
 use shardbridge_core::syntax::Key;
-use shardbridge_core::syntax::Shape::{Duration, Flag, Ignored, Integer, Refused, Section, Text};
+use shardbridge_core::syntax::Shape::{Duration, Flag, Ignored, Integer, Section, Text};
 
 use crate::net::tls;
 
 #[rustfmt::skip]
 pub const KEYS: TransportKeys = {
     const NAMESPACE: Key = Key::new("connection", Section(CONNECTION), "The connection to the namespace.");
-    const CREDENTIALS: Key = Key::new("credentials_uri", Refused, "set `connection.connection_string`, with `${VAR}` for the secret");
+    const CREDENTIALS: Key = Key::new("credentials_uri", Text, "`file://NAME`: a JSON file with the connection string or the application's login, under `bridge.credentials_dir`.");
     TransportKeys {
         session: None,
         topic: None,

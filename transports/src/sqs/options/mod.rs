@@ -2,11 +2,13 @@
 
 pub mod places;
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use aws_sdk_sqs::config::Credentials;
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{Endpoint, Sender, TransportKeys};
-use shardbridge_core::syntax::Shape::{Any, Flag, Ignored, Integer, Refused, Size, Text};
+use shardbridge_core::syntax::Shape::{Any, Flag, Ignored, Integer, Size, Text};
 use shardbridge_core::syntax::{Key, Section, Setting};
 use url::Url;
 
@@ -23,17 +25,18 @@ pub const KEYS: TransportKeys = {
     const REGION: Key = Key::new("region", Text, "The AWS region. Default: that of `queue_url`, the environment or the profile.");
     const ENDPOINT: Key = Key::new("endpoint", Text, "The service's URL, for an emulator or a VPC endpoint.");
     const PROFILE: Key = Key::new("profile", Text, "The AWS profile to take credentials from. Default: the standard chain.");
-    const CREDENTIALS: Key = Key::new("credentials_uri", Refused, "put the key pair under `[NAME]` in `~/.aws/credentials`, and write `profile: NAME`");
-    const BY_NAME: &str = "queues are not searched for; write `queue_name: NAME`, and remove a binding's `address: sqs:queue`";
-    const TAGS: Key = Key::new("queue_tags", Refused, BY_NAME);
-    const PREFIX: Key = Key::new("queue_name_prefix", Refused, BY_NAME);
+    const CREDENTIALS: Key = Key::new("credentials_uri", Text, "`file://NAME`: a JSON file whose login is the key pair, under `bridge.credentials_dir`.");
+    const KEY_ID: Key = Key::new("access_key_id", Text, "With `secret_access_key`, a key pair in place of the standard chain.");
+    const SECRET: Key = Key::new("secret_access_key", Text, "The secret of `access_key_id`.");
+    const TAGS: Key = Key::new("queue_tags", Any, "The tags by which to find the one queue, in place of its name.");
+    const PREFIX: Key = Key::new("queue_name_prefix", Text, "How the names start among which `queue_tags` searches.");
     const BACKOFF: &str = "a failed poll is repeated after 100 ms, doubling to 10 s";
     const POISON: &str = "a message that cannot be read goes to the dead-letter queue";
     TransportKeys {
         session: None,
         topic: None,
         receiver: &[
-            QUEUE_URL, QUEUE_NAME, REGION, ENDPOINT, PROFILE, CREDENTIALS, TAGS, PREFIX,
+            QUEUE_URL, QUEUE_NAME, REGION, ENDPOINT, PROFILE, CREDENTIALS, KEY_ID, SECRET, TAGS, PREFIX,
             Key::new("wait_time_seconds", Any, "How long a poll waits for messages, from 0 to 20. Default: 20."),
             Key::new("visibility_timeout", Any, "For how many seconds at a time a held message is hidden. Default: 30."),
             Key::new("max_concurrent_polls", Integer, "The most polls at once, from 1 to 64. Default: 8."),
@@ -48,7 +51,7 @@ pub const KEYS: TransportKeys = {
             Key::new("poison_drop_without_dlq", Ignored, POISON),
         ],
         sender: &[
-            QUEUE_URL, QUEUE_NAME, REGION, ENDPOINT, PROFILE, CREDENTIALS, TAGS, PREFIX,
+            QUEUE_URL, QUEUE_NAME, REGION, ENDPOINT, PROFILE, CREDENTIALS, KEY_ID, SECRET, TAGS, PREFIX,
             Key::new("message_group_id", Text, "The group of messages that have no `group_id`. Default: one for each shard key."),
             Key::new("delay_seconds", Any, "How long a sent message stays hidden, from 0 to 900. Default: the queue's delay."),
             Key::new("max_message_bytes", Size, "The queue's limit on a message with its attributes. Default: 1MiB."),
@@ -65,13 +68,23 @@ pub struct Service {
     pub region: Option<String>,
     pub endpoint: Option<String>,
     pub profile: Option<String>,
+    pub keys: Option<Credentials>,
 }
 
 /// A queue that the config names.
 #[derive(Clone, Debug, Default)]
 pub struct NamedQueue {
+    /// For one that is searched for, its tags in words.
     pub name: String,
     pub url: Option<String>,
+    pub search: Option<Search>,
+}
+
+/// Describes one queue by its tags.
+#[derive(Clone, Debug)]
+pub struct Search {
+    pub tags: BTreeMap<String, String>,
+    pub name_prefix: Option<String>,
 }
 
 #[derive(Clone)]
@@ -199,8 +212,17 @@ fn read_place(options: &Section<'_>) -> (Service, Option<NamedQueue>) {
         profile: given(options, "profile")
             .and_then(|setting| setting.text())
             .map(String::from),
+        keys: read_keys(options),
     };
+    let searched = read_search(options);
     let queue = match (options.get("queue_url"), options.get("queue_name")) {
+        (Some(setting), _) | (_, Some(setting)) if searched.is_some() => {
+            setting.error(format!(
+                "`{}` and `queue_tags` both name the queue; keep one",
+                setting.name
+            ));
+            searched
+        }
         (Some(_), Some(name)) => {
             name.error("`queue_url` and `queue_name` both name the queue; keep one");
             Some(NamedQueue::default())
@@ -210,12 +232,66 @@ fn read_place(options: &Section<'_>) -> (Service, Option<NamedQueue>) {
             let name = checked_text(&setting, limits::is_queue_name, QUEUE_NAME_RULE);
             Some(NamedQueue {
                 name: name.unwrap_or_default(),
-                url: None,
+                ..NamedQueue::default()
             })
         }
-        (None, None) => None,
+        (None, None) => searched,
     };
     (service, queue)
+}
+
+fn read_keys(options: &Section<'_>) -> Option<Credentials> {
+    match ["access_key_id", "secret_access_key"].map(|key| given(options, key)) {
+        [None, None] => None,
+        [Some(id), Some(secret)] => {
+            if let Some(profile) = given(options, "profile") {
+                profile.error("`profile` and a key pair both give the credentials; keep one");
+            }
+            Some(Credentials::new(
+                id.text()?,
+                secret.text()?,
+                None,
+                None,
+                "config",
+            ))
+        }
+        _ => {
+            options.error("a key pair needs both `access_key_id` and `secret_access_key`");
+            None
+        }
+    }
+}
+
+fn read_search(options: &Section<'_>) -> Option<NamedQueue> {
+    let name_prefix = read_text(
+        options,
+        "queue_name_prefix",
+        limits::is_queue_name,
+        QUEUE_NAME_RULE,
+    );
+    let Some(setting) = options.get("queue_tags") else {
+        if name_prefix.is_some() {
+            options
+                .error("`queue_name_prefix` only narrows a search; add `queue_tags`, or remove it");
+        }
+        return None;
+    };
+    let tags: BTreeMap<String, String> = (setting.section().entries())
+        .filter_map(|tag| Some((tag.name.to_string(), tag.text()?.into())))
+        .collect();
+    if tags.is_empty() {
+        setting.error("`queue_tags` needs a tag, as in `queue_tags: {team: orders}`");
+    }
+    let words = Vec::from_iter(tags.iter().map(|(name, value)| format!("{name}={value}")));
+    Some(NamedQueue {
+        name: format!(
+            "{}[{}]",
+            name_prefix.as_deref().unwrap_or_default(),
+            words.join(",")
+        ),
+        url: None,
+        search: Some(Search { tags, name_prefix }),
+    })
 }
 
 /// The SDK ignores the host of a queue's URL, so that is where `service` gets what it lacks.
@@ -258,6 +334,7 @@ fn read_queue_url(setting: &Setting<'_>, service: &mut Service) -> Option<NamedQ
     Some(NamedQueue {
         name: name.into(),
         url: Some(origin + path),
+        search: None,
     })
 }
 

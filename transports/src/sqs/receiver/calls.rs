@@ -12,7 +12,7 @@ use super::leases::Claim;
 use crate::sqs::client::{self, CALL_TIMEOUT, within};
 use crate::sqs::failure::Failure;
 use crate::sqs::limits::{self, BATCH_ENTRIES_MAX};
-use crate::sqs::options::ReceiverOptions;
+use crate::sqs::options::{NamedQueue, ReceiverOptions};
 
 /// Short enough to try again before the default visibility timeout ends.
 const EXTENSION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,16 +24,18 @@ pub type Answer = Result<Vec<BatchResultErrorEntry>, Failure>;
 pub struct Queue {
     client: Client,
     url: String,
+    pub name: String,
 }
 
 impl Queue {
     pub async fn connect(options: &ReceiverOptions) -> Result<Self, Failure> {
         let client = client::connect(&options.service).await?;
-        let url = match &options.queue.url {
-            Some(url) => url.clone(),
-            None => client::look_up(&client, &options.queue.name).await?,
+        let NamedQueue { name, url, .. } = client::resolve(&client, &options.queue).await?;
+        let url = match url {
+            Some(url) => url,
+            None => client::look_up(&client, &name).await?,
         };
-        Ok(Self { client, url })
+        Ok(Self { client, url, name })
     }
 
     pub async fn verify(&self) -> Result<(), Failure> {
@@ -47,7 +49,7 @@ impl Queue {
     ) -> Result<Vec<Message>, Failure> {
         // With this id, the SDK's retry gets the messages of a lost answer, which block their groups.
         let attempt_id =
-            limits::is_fifo(&options.queue.name).then(|| format!("{:032x}", fastrand::u128(..)));
+            limits::is_fifo(&self.name).then(|| format!("{:032x}", fastrand::u128(..)));
         let call = (self.client.receive_message())
             .queue_url(&self.url)
             .max_number_of_messages(BATCH_ENTRIES_MAX as i32)

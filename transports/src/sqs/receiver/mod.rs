@@ -159,6 +159,7 @@ impl<'a> Receiver<'a> {
                 return self.feed.blocked(&failure.about(&self.options.queue.name));
             }
         };
+        let queue_name = queue.name.clone();
         let is_new = self.queue.replace(queue).is_none();
         if (std::mem::take(&mut self.poll_failures) > 0 || is_new) && self.delete_failures == 0 {
             self.feed.up();
@@ -174,7 +175,7 @@ impl<'a> Receiver<'a> {
                     self.feed.count_redelivery();
                 }
                 let (envelope, fault) =
-                    mapping::decode(message, &self.options.queue.name, self.options.sns_unwrap);
+                    mapping::decode(message, &queue_name, self.options.sns_unwrap);
                 size_bytes += envelope.size_bytes();
                 self.feed.push(0, tag, envelope, fault);
             }

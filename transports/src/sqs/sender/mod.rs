@@ -39,13 +39,21 @@ impl Target for SenderOptions {
         let client = client::connect(&self.service)
             .await
             .map_err(|failure| failure.cause)?;
+        let queue = match &self.queue {
+            Some(queue) => Some(
+                (client::resolve(&client, queue).await)
+                    .map_err(|failure| failure.about(&queue.name))?,
+            ),
+            None => None,
+        };
         let connection = Connection {
             options: self,
+            queue,
             sends,
             client,
             urls: Mutex::default(),
         };
-        match &self.queue {
+        match &connection.queue {
             Some(queue) => {
                 (connection.find(queue).await).map_err(|failure| failure.about(&queue.name))?
             }
@@ -91,6 +99,8 @@ impl Target for SenderOptions {
 
 struct Connection<'a> {
     options: &'a SenderOptions,
+    /// The sender's own queue, by its real name.
+    queue: Option<NamedQueue>,
     sends: &'a Sends,
     client: Client,
     urls: Mutex<Urls>,
@@ -127,11 +137,7 @@ impl Connection<'_> {
 
     fn enqueue(&self, parcel: &Parcel, backlog: &mut Backlog) {
         let address = String::from_utf8_lossy(&parcel.address);
-        let queue_name = self
-            .options
-            .queue
-            .as_ref()
-            .map_or(&*address, |queue| &queue.name);
+        let queue_name = self.queue.as_ref().map_or(&*address, |queue| &queue.name);
         match mapping::encode(parcel, queue_name, self.options) {
             Ok(message) => backlog.push(Entry::new(parcel, queue_name, message)),
             Err(reason) => self.sends.report(parcel.ticket, Outcome::Rejected(reason)),

@@ -82,6 +82,11 @@ impl Outlet {
         self.held.len()
     }
 
+    pub fn trim(&mut self) {
+        self.held.trim();
+        self.queue.shrink_to_fit();
+    }
+
     /// What it holds.
     pub fn deliveries(&self) -> impl Iterator<Item = Waiting<'_>> {
         self.held.iter().map(|(_, held)| Waiting {
