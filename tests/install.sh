@@ -61,18 +61,18 @@ pypi() {
     export SHARDBRIDGE_TEST_PYTHON=$venv/bin/python
 }
 
-# Debian 12 has promtool only in the prometheus package, which would start a service. So it is unpacked, not installed.
-unpack_promtool() {
-    local directory=$servers/promtool package=prometheus
+# Debian's prometheus package would start a service. So it is unpacked, not installed.
+unpack_prometheus() {
+    local directory=$servers/promtool packages=(prometheus)
     PATH=$PATH:$directory/usr/bin
-    command -v promtool >/dev/null && return
-    command -v apt-get >/dev/null || fail "promtool is missing: install your system's prometheus package"
+    command -v prometheus >/dev/null && command -v promtool >/dev/null && return
+    command -v apt-get >/dev/null || fail "prometheus or promtool is missing: install your system's prometheus package"
     if ((EUID == 0)) || command -v sudo >/dev/null; then as_root apt-get update -qq; fi
-    [[ -n $(apt-cache search --names-only '^promtool$') ]] && package=promtool
-    echo "tests/run: unpacking $package in $servers"
+    [[ -n $(apt-cache search --names-only '^promtool$') ]] && packages+=(promtool)
+    echo "tests/run: unpacking ${packages[*]} in $servers"
     rm -rf "$directory"
     mkdir -p "$directory"
-    (cd "$directory" && apt-get download -qq "$package" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+    (cd "$directory" && apt-get download -qq "${packages[@]}" && for file in ./*.deb; do dpkg-deb --extract "$file" .; done && rm ./*.deb)
 }
 
 # crate NAME VERSION VARIABLE: builds a server that has no package, unless VARIABLE names it.
@@ -92,6 +92,7 @@ debian g++ g++
 [[ ${install:-} == compilers ]] && return
 
 debian mosquitto mosquitto
+debian mosquitto_pub mosquitto-clients
 debian openssl openssl
 debian curl curl
 debian nats-server nats-server
@@ -106,8 +107,8 @@ debian strace strace
 debian systemd-analyze systemd
 debian script bsdutils
 pypi 'moto[server]==5.2.7' azure-servicebus==7.15.0 hdrhistogram==0.10.8 \
-    standardwebhooks==1.0.0 cloudevents==1.12.0 flask==3.1.3
-unpack_promtool
+    standardwebhooks==1.0.0 cloudevents==1.12.0 flask==3.1.3 rotel==0.0.1a15
+unpack_prometheus
 conda SHARDBRIDGE_TEST_CONDA_MOSQUITTO mosquitto 2.0.20 sbin/mosquitto conda::
 crate rumqttd 0.20.0 SHARDBRIDGE_TEST_RUMQTTD
 debian /usr/lib/rabbitmq/bin/rabbitmq-server rabbitmq-server

@@ -17,6 +17,7 @@ mod routing;
 mod scaling;
 mod speed;
 mod streams;
+mod traces;
 
 use crate::operator::shovel;
 
@@ -49,6 +50,8 @@ pub enum Command {
     },
     /// Measures what ten times the message size, header count, rule count, backlog or route count costs
     Growth(growth::Options),
+    /// Measures what tracing one message in a hundred costs
+    Traces(traces::Options),
     /// Measures the io_uring driver against the epoll driver, with 1, 20 and 1024 in flight
     Drivers(drivers::Options),
     /// Measures how work divides among 1 to 8 shards, and models the rate with a core for each
@@ -73,6 +76,7 @@ impl Command {
             Self::Streams(options) => streams::run(options),
             Self::BareStream { system, address } => streams::bare::run(*system, address),
             Self::Growth(options) => growth::run(options),
+            Self::Traces(options) => traces::run(options),
             Self::Drivers(options) => drivers::run(options),
             Self::Scaling(options) => scaling::run(options),
             Self::Allocations(options) => allocations::run(options),

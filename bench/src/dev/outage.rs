@@ -120,9 +120,9 @@ impl<'a> Path<'a> {
         let mut session = Session::open(&source, &target, &plan)?;
         session.ignore_window();
         let deadline = Instant::now() + PATIENCE;
-        while !session.tally.has_probe {
+        while session.tally.last_probe.is_none() {
             ensure!(Instant::now() < deadline, "the router passed no message on");
-            session.send_probe();
+            session.send_probes(1);
             self.tick(&mut session)?;
         }
         session.set_publishing(true);

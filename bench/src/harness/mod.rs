@@ -14,6 +14,7 @@ pub(crate) mod output;
 pub(crate) mod peers;
 pub(crate) mod rabbitmq;
 pub(crate) mod relay;
+pub(crate) mod replay;
 pub mod report;
 pub(crate) mod rig;
 pub(crate) mod rounds;

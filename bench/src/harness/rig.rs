@@ -1,8 +1,9 @@
 //! The stub with its child, and the loops that serve one while they watch the other.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 
 use super::stub::{Load, Stub, Tracker};
@@ -34,9 +35,12 @@ impl<'a> Rig<'a> {
         watch: &'a Watch,
     ) -> Result<Self> {
         let routing = workload.routing.as_ref();
-        let stubs: Vec<_> = (0..router.sources)
+        let mut stubs: Vec<_> = (0..router.sources)
             .map(|_| Stub::listen(load, routing))
             .collect::<Result<_>>()?;
+        if let Some(replay) = &router.replay {
+            stubs[0].play(replay.script.clone());
+        }
         let ports: Vec<_> = stubs.iter().map(Stub::ports).collect::<Result<_>>()?;
         let subject = Subject::start(router, routing, &ports, load.window)?;
         Ok(Self {
@@ -132,6 +136,64 @@ impl<'a> Rig<'a> {
             .stubs
             .iter_mut()
             .try_for_each(|stub| stub.tracker().check_settled())?)
+    }
+
+    /// Once a script's messages are acknowledged: waits for the router to deliver what it holds, checks its counts
+    /// against the stub's, and gives how many deliveries there were, and how many messages met each other end.
+    pub fn account(&mut self) -> Result<BTreeMap<String, u64>> {
+        let (mut moved, mut arrivals) = (Instant::now(), 0);
+        let routes = loop {
+            let status = self
+                .subject
+                .status()?
+                .context("the router does not report its status")?;
+            let routes = status["routes"].as_array().cloned().unwrap_or_default();
+            if routes.iter().all(|route| route["in_flight"] == 0) {
+                break routes;
+            }
+            self.run_until("draining", Instant::now() + TICK, |_| false)?;
+            if std::mem::replace(&mut arrivals, self.stub().script_arrivals()) != arrivals {
+                moved = Instant::now();
+            }
+            ensure!(
+                moved.elapsed() < PATIENCE,
+                "the router holds messages, and does not deliver them"
+            );
+        };
+        let (mut ends, sent) = (
+            BTreeMap::from([("delivered".to_owned(), 0)]),
+            self.total(Tracker::sent),
+        );
+        for route in &routes {
+            ensure!(
+                route["received"] == sent,
+                "{sent} messages were sent, and route {} got {}",
+                route["id"],
+                route["received"]
+            );
+            let reasons = ["filtered", "dead_lettered"].into_iter().flat_map(|end| {
+                let counts = route[format!("{end}_by_reason")]
+                    .as_object()
+                    .into_iter()
+                    .flatten();
+                counts.map(move |(reason, count)| {
+                    (format!("{} ({reason})", end.replace('_', "-")), count)
+                })
+            });
+            for (end, count) in reasons.chain([("delivered".into(), &route["delivered"])]) {
+                *ends.entry(end).or_default() += count.as_u64().unwrap_or_default();
+            }
+        }
+        let (delivered, arrivals) = (ends["delivered"], self.stub().script_arrivals());
+        ensure!(
+            delivered == arrivals,
+            "the router counts {delivered} deliveries, and {arrivals} arrived"
+        );
+        ensure!(
+            delivered > 0,
+            "no message was delivered: {ends:?}; `shardbridge explain` says why"
+        );
+        Ok(ends)
     }
 
     /// Serves the stub until it is `done`, or messages have stopped moving.

@@ -274,6 +274,7 @@ mod tests {
             backlog_before: 0,
             backlog_after: 0,
             outbox_bytes: 0,
+            ends: BTreeMap::new(),
         };
         message_counts.iter().map(trial).collect()
     }

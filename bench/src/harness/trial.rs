@@ -1,5 +1,6 @@
 //! One measurement of one fresh child process: connect, warm up, measure, drain.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -53,6 +54,8 @@ pub struct Measurement {
     pub backlog_after: u64,
     /// What the outbox's files take of the disk after the drain. They are made by its first message.
     pub outbox_bytes: u64,
+    /// For a user's own routes, how often each end was met in the whole trial.
+    pub ends: BTreeMap<String, u64>,
 }
 
 impl Trial<'_> {
@@ -101,6 +104,13 @@ impl Trial<'_> {
         let outbox = rig.subject.data_directory().join("outbox");
         let files = outbox.exists().then(|| Footprint::read(&outbox));
         Ok(Measurement {
+            ends: (self
+                .router
+                .replay
+                .as_ref()
+                .map(|_| rig.account())
+                .transpose()?)
+            .unwrap_or_default(),
             outbox_bytes: files.transpose()?.unwrap_or_default().allocated_bytes,
             elapsed,
             messages,

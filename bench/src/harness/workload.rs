@@ -153,6 +153,13 @@ pub const RELAY: Workload = Workload {
     target: None,
 };
 
+/// Stands for a user's own routes.
+pub const OWN_ROUTES: Workload = Workload {
+    name: "own routes",
+    routing: Some(BY_HEADERS),
+    target: None,
+};
+
 /// The topic is rendered from two user properties.
 pub const HEADER_TEMPLATE: Workload = Workload {
     name: "header-template",

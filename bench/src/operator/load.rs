@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::harness::brokered::{COST_HEADER, Case, LATENCY_HEADER, busy_host_note};
 use crate::harness::generator::{
-    Address, Expectation, KEY_PLACEHOLDER, Limit, Measurement, Plan, Trial,
+    Address, Expectation, KEY_PLACEHOLDER, Limit, Measurement, Plan, TlsOptions, Trial,
 };
 use crate::harness::output::{OutputOptions, Page};
 use crate::harness::report::{Host, parse_duration, parse_warmup};
@@ -29,9 +29,12 @@ const TEXT_BYTES_MAX: usize = 4096;
 /// The flags of `load`.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The MQTT 5 broker, as in tcp://127.0.0.1:1883
+    /// The MQTT 5 broker, as in tcp://127.0.0.1:1883 or ssl://broker.example.com:8883
     #[arg(long, value_name = "URL")]
     broker: Address,
+    /// The broker on which the messages come back [default: the same]
+    #[arg(long, value_name = "URL")]
+    return_broker: Option<Address>,
     /// Log in as this user, with the password in SHARDBRIDGE_BENCH_PASSWORD
     #[arg(long, value_name = "NAME", value_parser = parse_text)]
     username: Option<String>,
@@ -67,6 +70,8 @@ pub struct Options {
     /// The broker's process, if it is on this host, so that its CPU time is watched
     #[arg(long, value_name = "PID")]
     broker_pid: Option<u32>,
+    #[command(flatten)]
+    tls: TlsOptions,
     #[command(flatten)]
     router: RouterFlags,
     #[command(flatten)]
@@ -106,7 +111,18 @@ struct Report {
 /// Measures, and prints the report.
 pub fn run(options: &Options) -> Result<()> {
     options.output.check()?;
-    let (plan, address) = (options.plan(), options.address()?);
+    let (plan, address) = (options.plan(), options.completed(&options.broker)?);
+    let return_address = options
+        .return_broker
+        .as_ref()
+        .map(|other| options.completed(other))
+        .transpose()?;
+    ensure!(
+        !options.tls.are_given()
+            || address.is_secure
+            || return_address.as_ref().is_some_and(|other| other.is_secure),
+        "certificates are for TLS; write the broker as ssl://HOST:PORT"
+    );
     let watch = Watch::start(options.warmup + options.duration)?;
     let config = options.router.config.as_deref();
     let mut router = config
@@ -114,7 +130,7 @@ pub fn run(options: &Options) -> Result<()> {
         .transpose()?;
     let trial = Trial {
         address: &address,
-        return_address: None,
+        return_address: return_address.as_ref(),
         plan: &plan,
         warmup: options.warmup,
         duration: options.duration,
@@ -146,7 +162,10 @@ pub fn run(options: &Options) -> Result<()> {
     let mut page = Page::new("shardbridge-bench load", report.facts(), &report.notes);
     page.table("Rate and cost", COST_HEADER, [report.result.cost_row()]);
     page.table("Latency", LATENCY_HEADER, [report.result.latency_row()]);
-    page.latency("load", [(measurement.elapsed, &measurement.latency_ns)]);
+    page.latency(
+        "load",
+        (measurement.latency_by_interval.iter()).map(|(length, histogram)| (*length, histogram)),
+    );
     options.output.write(&report, &page)
 }
 
@@ -167,12 +186,17 @@ impl Options {
             window: load.window,
             rate: self.rate,
             checks_order: !self.unordered,
-            expectation: Expectation::Anywhere,
+            expectation: Expectation::AsProbed,
         }
     }
 
-    fn address(&self) -> Result<Address> {
-        let mut address = self.broker.clone();
+    /// With the login and the certificates.
+    fn completed(&self, broker: &Address) -> Result<Address> {
+        let mut address = broker.clone();
+        address.tls = address
+            .is_secure
+            .then(|| self.tls.client_config())
+            .transpose()?;
         if let Some(name) = &self.username {
             let password = (std::env::var(PASSWORD_VARIABLE).ok())
                 .filter(|password| password.len() <= usize::from(u16::MAX))
@@ -224,6 +248,16 @@ fn notes(plan: &Plan, trial: &Measurement, result: &Case) -> Vec<String> {
         ),
         result.limit.explanation().to_owned(),
     ];
+    let [dropped, rewritten] = trial.fates;
+    if dropped > 0.0 {
+        notes.push(format!(
+            "{} of the kinds of message never came back as probes, and count as dropped by a route. The rate includes them, and the latencies do not.",
+            table::percent(dropped)
+        ));
+    }
+    if rewritten > 0.0 {
+        notes.push(format!("{} of the kinds of message are rewritten, so only their arrival and order were checked.", table::percent(rewritten)));
+    }
     if result.limit == Limit::Window && (trial.broker.is_empty() || trial.subject.is_empty()) {
         notes.push(
             "To watch processes on this host, name them with --broker-pid and --router-pid."

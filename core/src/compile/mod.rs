@@ -20,6 +20,7 @@ mod policy;
 mod processors;
 mod routes;
 mod stores;
+mod telemetry;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -93,6 +94,11 @@ pub const CONFIG_KEYS: &[Key] = &[
         "http",
         Shape::Section(http::KEYS),
         "Where and how the router serves HTTP.",
+    ),
+    Key::new(
+        "telemetry",
+        Shape::Section(telemetry::KEYS),
+        "Where OpenTelemetry traces go.",
     ),
     Key::new(
         "bridges",
@@ -203,6 +209,19 @@ pub fn load_with(
     }
 }
 
+/// The tree of a config with all that it includes, for a tool that derives another config from it.
+/// Its positions count the files that come with it from 1.
+pub fn read_tree(
+    file: &Path,
+    bytes: &[u8],
+    variable: &dyn Fn(&str) -> Option<String>,
+) -> Option<(Node, Vec<IncludedFile>)> {
+    let report = Report::new(file);
+    let root = parse_yaml(bytes, &report, variable).map(without_extensions)?;
+    let included = include::read(file, &root, &report);
+    Some((include::add(root, &included, &report, variable)?, included))
+}
+
 fn without_extensions(mut root: Node) -> Node {
     if let Content::Map(entries) = &mut root.content {
         entries.retain(|(key, _)| !key.scalar().is_some_and(|key| key.text.starts_with("x-")));
@@ -217,6 +236,7 @@ fn compile(root: &Section<'_>, bridges: Option<&Bridges>, extensions: &Extension
     let clustered = bridge::read_clustered(root);
     stores::read(root, &mut settings, extensions);
     settings.http = http::read(root);
+    settings.telemetry = telemetry::read(root);
 
     // A transport plans only what is in use, so the references are followed first.
     let declared = Declared::read(root, &extensions.transports);

@@ -1,5 +1,6 @@
 //! Joining the shards of a plan, before any has a thread or a driver.
 
+use crate::observe::trace::{Spans, Tracer};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 
@@ -46,6 +47,7 @@ pub(crate) struct Assembly {
     pub milestones: Weak<Milestones>,
     pub quotas: Arc<Quotas>,
     pub topology: Arc<Topology>,
+    pub spans: Option<Arc<Spans>>,
 }
 
 /// Makes a shard for each of the current outboxes. All chance in them follows from `seed`.
@@ -73,6 +75,8 @@ pub(crate) fn assemble(
     let (quotas, dealt) = adoption::deal(outboxes, &mut topology, plan)?;
     let topology = Arc::new(topology);
     let mut chance = fastrand::Rng::with_seed(seed);
+    let telemetry = plan.settings.telemetry.as_ref();
+    let spans = telemetry.map(|_| Arc::new(Spans::new()));
 
     let shards = Handoff::mesh(&doorbells)
         .into_iter()
@@ -102,6 +106,9 @@ pub(crate) fn assemble(
                 outbox,
                 setup,
                 instance_id: plan.settings.instance_id.clone().unwrap_or_default(),
+                tracer: (spans.clone().zip(telemetry)).map(|(spans, telemetry)| {
+                    Tracer::new(spans, telemetry.sample_ratio, chance.u64(..))
+                }),
             },
             stores: Stores {
                 shard,
@@ -119,6 +126,7 @@ pub(crate) fn assemble(
     });
     let (kits, remotes) = shards.unzip();
     Ok(Assembly {
+        spans,
         kits,
         remotes,
         events,

@@ -28,6 +28,7 @@ use self::shutdown::Shutdown;
 use self::thread::{Launch, PanicAlarm};
 use crate::driver::{Clock, Driver, Surroundings};
 use crate::observe::metrics::{ShardSnapshot, Snapshot};
+use crate::observe::trace::Spans;
 use crate::shard::mail::control::{Command, Event, Milestones, Redrive, Redriven};
 use crate::shard::mail::writer::WriterThread;
 use crate::store::book::LedgerError;
@@ -123,6 +124,7 @@ pub struct EngineHandle {
     strands_backlog: bool,
     /// Set if its outbox is shared.
     tenancy: Option<Arc<Tenancy>>,
+    spans: Option<Arc<Spans>>,
     clock: Clock,
 }
 
@@ -288,6 +290,7 @@ impl Unstarted {
             milestones,
             quotas,
             topology,
+            spans,
         } = assemble(
             &plan,
             outboxes,
@@ -309,6 +312,7 @@ impl Unstarted {
                 && tenancy.is_none()
                 && matches!(plan.settings.lease, LeaseStore::Shared(_)),
             tenancy,
+            spans,
             clock: Clock::start(),
         };
         Ok(Self {

@@ -11,6 +11,7 @@ use super::assembly::Remote;
 use super::{EngineHandle, lock};
 use crate::observe::metrics::{Detail, OutboxUsage, ShardSnapshot, Snapshot};
 use crate::observe::tap::Tap;
+use crate::observe::trace::Spans;
 use crate::shard::mail::control::Command;
 use crate::store::outbox::Overview;
 
@@ -50,6 +51,11 @@ impl EngineHandle {
     /// The backlogs of all replicas, if the outbox is shared.
     pub fn shared_outbox(&self) -> Option<Arc<Overview>> {
         self.tenancy.as_ref().map(|tenancy| tenancy.overview())
+    }
+
+    /// The spans of sampled messages, if the config has `telemetry`.
+    pub fn spans(&self) -> Option<Arc<Spans>> {
+        self.spans.clone()
     }
 
     /// Stops a route from taking messages and from draining its outbox, or lets it go on. What it is

@@ -3,3 +3,4 @@
 pub(crate) mod latencies;
 pub mod metrics;
 pub(crate) mod tap;
+pub mod trace;

@@ -28,6 +28,7 @@ mod survey;
 mod tests;
 mod work;
 
+use crate::observe::trace::Tracer;
 use std::cell::Cell;
 use std::sync::Arc;
 
@@ -55,6 +56,7 @@ pub(crate) struct ShardSetup {
     pub outbox: OutboxSetup,
     pub setup: LinkSetup,
     pub instance_id: String,
+    pub tracer: Option<Tracer>,
 }
 
 /// What a turn did, and when the next is due.
@@ -96,7 +98,7 @@ impl Shard {
             phase: Phase::Running,
             reload: None,
         };
-        let exits = Exits::new(setup.handoff, writer);
+        let exits = Exits::new(setup.handoff, writer, setup.tracer);
         Self {
             parts: Parts::new(setup.setup, setup.instance_id, setup.outbox, exits, &orders),
             orders,

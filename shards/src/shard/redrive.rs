@@ -56,7 +56,12 @@ impl Redrives {
         pass: Pass<'_>,
     ) {
         for (position, Redrive { mut letter, route }) in batch.into_iter().enumerate() {
-            letter.route = route.unwrap_or(letter.route);
+            if let Some(route) = route.filter(|route| *route != letter.route) {
+                if !Self::is_renamed(&letter, &route, pass) {
+                    letter.stage = FailedIn::Routing;
+                }
+                letter.route = route;
+            }
             if letter.reason.code == ReasonCode::Expired {
                 letter.envelope.remove_property(Property::ExpiresAt);
             }
@@ -72,6 +77,17 @@ impl Redrives {
         }
     }
 
+    /// Whether `route` has taken over the letter's binding from a route that is gone. The letter then goes to that
+    /// binding alone, as the others have had it.
+    fn is_renamed(letter: &DeadLetter, route: &str, pass: Pass<'_>) -> bool {
+        let has_binding = |route| {
+            let mut bindings = pass.topology.route(route).bindings.iter();
+            bindings.any(|binding| Some(&binding.id) == letter.binding.as_ref())
+        };
+        pass.topology.route_named(&letter.route).is_none()
+            && pass.topology.route_named(route).is_some_and(has_binding)
+    }
+
     fn start_one(
         &mut self,
         letter: DeadLetter,
@@ -84,6 +100,12 @@ impl Redrives {
         }
         let (route, binding) = Self::destination_of(&letter, pass)?;
         let (placed, serial) = (&pass.topology.routes[route], letter.serial);
+        if pass.orders.pauses.is_paused(route) {
+            return Err(format!(
+                "the route {:?} is paused; resume it first",
+                placed.route.id
+            ));
+        }
         let pieces = Self::decide(
             letter,
             &placed.route,

@@ -171,7 +171,7 @@ impl Router {
         if job.message.envelope.size_bytes() > LARGE_BYTES {
             self.workspace_expiry = pass.now.moment + WORKSPACE_KEPT;
         }
-        let verdict = placed.route.decide(
+        let mut verdict = placed.route.decide(
             &mut job.message.envelope,
             pass.now.unix_ms,
             &mut self.workspace,
@@ -189,6 +189,17 @@ impl Router {
                 (&placed.route, &verdict, &self.workspace.dispatches),
                 pass.orders.shard,
                 pass.now,
+            );
+        }
+        if let Some(tracer) = exits.tracer()
+            && let Some(parent) = tracer.sample(&job.message.envelope)
+        {
+            let times = [job.message.received, pass.now.moment];
+            tracer.routed(
+                parent,
+                (&mut job.message.envelope, &mut verdict),
+                &placed.route,
+                times,
             );
         }
         if matches!(verdict, Verdict::Deliver | Verdict::Split(_)) {

@@ -8,7 +8,7 @@ use super::topology::Stores;
 /// Its processes.
 pub enum Store {
     /// One member.
-    Etcd(Etcd),
+    Etcd(Box<Etcd>),
     /// The primary, and then its standby.
     Postgres(Box<[Postgres; 2]>),
 }
@@ -17,7 +17,7 @@ impl Store {
     /// Starts them.
     pub fn start(stores: Stores) -> Self {
         match stores {
-            Stores::Etcd => Self::Etcd(Etcd::start()),
+            Stores::Etcd => Self::Etcd(Etcd::start().into()),
             Stores::Postgres => {
                 let primary = Postgres::start();
                 let standby = primary.add_standby();

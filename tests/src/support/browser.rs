@@ -73,6 +73,22 @@ impl Browser {
         self.send("url", json!({"url": url})).expect("open a page");
     }
 
+    /// Gives the page a screen of this width, as a phone's.
+    #[track_caller]
+    pub fn narrow_to(&self, width: u32) {
+        let screen =
+            json!({"width": width, "height": 844, "deviceScaleFactor": 1, "mobile": false});
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen});
+        self.send("goog/cdp/execute", command)
+            .expect("resize the page");
+    }
+
+    /// The browser's own `back` or `refresh`.
+    #[track_caller]
+    pub fn navigate(&self, command: &str) {
+        self.send(command, json!({})).expect("navigate");
+    }
+
     /// The value of a JavaScript expression in the page.
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {

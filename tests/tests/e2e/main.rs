@@ -8,6 +8,7 @@ mod commands;
 mod contract;
 mod delivery;
 mod drivers;
+mod first_hour;
 mod gobridge;
 mod http;
 mod kafka;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use serde_json::json;
 use shardbridge_core::line;
 
+use super::background::Background;
 use super::reply::{self, Answer, Query, Refusal, no_such_route};
 use super::{bridges, dlq, topology};
 use crate::control::Running;
 use crate::observe::explanation;
 
 pub(super) fn answer(
-    router: &Arc<Running>,
+    (router, background): (&Arc<Running>, &Background),
     method: &str,
     path: &[&str],
     query: &Query,
@@ -36,7 +37,11 @@ pub(super) fn answer(
         ("POST", ["bridges"]) => bridges::create(router, body),
         ("DELETE", ["bridges", source, target]) => bridges::delete(router, source, target),
         ("GET", ["dlq"]) => dlq::list(router, query),
-        ("POST", ["dlq", "redrive"]) => dlq::redrive(router, body),
+        ("POST", ["dlq", "redrive"]) => dlq::redrive(router, background, body),
+        ("GET", ["dlq", "redrive"]) => background.show(),
+        ("DELETE", ["dlq", "redrive"]) => background.cancel(),
+        ("GET", ["dlq", "count"]) => dlq::count(router, query),
+        ("PUT", ["dlq", id]) => dlq::edit(router, id, body),
         ("GET", ["dlq", id]) => dlq::show(router, id),
         ("DELETE", ["dlq", id]) => dlq::delete(router, id),
         _ => Err(Refusal::no_such_path()),

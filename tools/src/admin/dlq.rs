@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use shardbridge_core::line;
 
+use super::background::{self, Background};
 use super::reply::{self, Answer, Query, Refusal, no_such_route};
-use crate::control::dlq::{DlqList, DlqRedrive, Form, Id, Selection};
+use crate::control::dlq::{DlqEdit, DlqList, DlqRedrive, Form, Id, Selection};
 use crate::control::{Request, Running};
 
 const PAGE: usize = 100;
@@ -24,10 +26,12 @@ struct Redrive {
     #[serde(default)]
     all: bool,
     to_route: Option<String>,
+    #[serde(default)]
+    background: bool,
 }
 
-/// A page of entries without their messages, oldest first.
-pub(super) fn list(router: &Running, query: &Query) -> Answer {
+/// The selection and the size of a page.
+fn read_query(query: &Query) -> Result<(Selection, usize), Refusal> {
     let (mut conditions, mut limit) = (Map::new(), PAGE);
     for (name, text) in query {
         let number = || {
@@ -50,6 +54,21 @@ pub(super) fn list(router: &Running, query: &Query) -> Answer {
         }
     }
     let selection = serde_json::from_value(conditions.into()).map_err(Refusal::bad_request)?;
+    Ok((selection, limit))
+}
+
+pub(super) fn count(router: &Running, query: &Query) -> Answer {
+    let (count, horizon) =
+        background::count(router, &read_query(query)?.0, &|| false).map_err(Refusal::conflict)?;
+    Ok(reply::json(
+        200,
+        &json!({"count": count, "horizon": horizon}),
+    ))
+}
+
+/// A page of entries without their messages, oldest first.
+pub(super) fn list(router: &Running, query: &Query) -> Answer {
+    let (selection, limit) = read_query(query)?;
     let mut lines = Vec::new();
     let listed = router.ask(
         &Request::List(DlqList {
@@ -115,6 +134,22 @@ pub(super) fn delete(router: &Running, id: &str) -> Answer {
     Ok(reply::json(200, &json!({"deleted": id})))
 }
 
+pub(super) fn edit(router: &Running, id: &str, message: &[u8]) -> Answer {
+    let old = only(id)?.ids[0];
+    if matches!(router.engine.dead_letters().get(old.0), Ok(None)) {
+        return Err(no_such_letter(id));
+    }
+    line::parse_posted(message).map_err(Refusal::bad_request)?;
+    let edit = DlqEdit {
+        id: old,
+        message: message.to_vec().into(),
+    };
+    let new = edit
+        .apply(router.engine.dead_letters(), &router.claims)
+        .map_err(Refusal::conflict)?;
+    Ok(reply::json(200, &json!({"id": new})))
+}
+
 fn no_such_letter(id: &str) -> Refusal {
     Refusal(
         404,
@@ -122,12 +157,13 @@ fn no_such_letter(id: &str) -> Refusal {
     )
 }
 
-/// Streams the reports of `dlq redrive`.
-pub(super) fn redrive(router: &Arc<Running>, body: &[u8]) -> Answer {
+/// Streams the reports of `dlq redrive`, or starts it in the background.
+pub(super) fn redrive(router: &Arc<Running>, jobs: &Background, body: &[u8]) -> Answer {
     let Redrive {
         mut selection,
         all,
         to_route,
+        background,
     } = serde_json::from_slice(body).map_err(Refusal::bad_request)?;
     if selection.is_everything() && !all {
         return Err(Refusal::bad_request(
@@ -149,15 +185,16 @@ pub(super) fn redrive(router: &Arc<Running>, body: &[u8]) -> Answer {
         .dead_letters()
         .last_ids()
         .map_err(|fault| Refusal::conflict(fault.into()))?;
-    selection.horizon = Some(last_ids.into_iter().map(Id).collect());
-    let (router, request) = (
-        router.clone(),
-        Request::Redrive(DlqRedrive {
-            selection,
-            to_route,
-            timeout: REDRIVE_PATIENCE,
-        }),
-    );
+    (selection.horizon).get_or_insert_with(|| last_ids.into_iter().map(Id).collect());
+    let redrive = DlqRedrive {
+        selection,
+        to_route,
+        timeout: REDRIVE_PATIENCE,
+    };
+    if background {
+        return jobs.start(router.clone(), redrive);
+    }
+    let (router, request) = (router.clone(), Request::Redrive(redrive));
     Ok(reply::lines(move |stream| {
         let client = stream.clone();
         router.ask(&request, stream, &|| client.is_closed())

@@ -3,6 +3,7 @@
 //! Everything under `/api/v1/admin` passes the [`guard`], as does the same under other names. The rest shows no message and is open.
 
 mod api;
+mod background;
 mod bridges;
 mod dashboard;
 mod dlq;
@@ -26,6 +27,7 @@ use shardbridge_core::ports::settings::{ApiKey, Settings};
 use shardbridge_transports::http::Reservation;
 use shardbridge_transports::http::blocking::{Head, Reply, Server, Service, Serving};
 
+use self::background::Background;
 use self::guard::Guard;
 use self::reply::Refusal;
 use self::watchdog::Watchdog;
@@ -87,6 +89,7 @@ impl Admin {
                     names: settings.http.admin_hosts.clone(),
                 },
                 watchdog: watchdog.clone(),
+                background: Background::default(),
                 only_monitors,
             };
             server.serve(site).map_err(|cause| anyhow!(cause))
@@ -126,6 +129,7 @@ struct Site {
     router: Arc<Running>,
     guard: Guard,
     watchdog: Arc<Watchdog>,
+    background: Background,
     only_monitors: bool,
 }
 
@@ -155,26 +159,29 @@ impl Service for Site {
             // It needs no thread, so that no load on the API can get the router restarted.
             (_, ["api", "v1", "monitor", "live"]) => Err(health::live()),
             // A message line may spell each byte of a message in base64, or escaped.
-            ("POST", [.., "explain"]) => Ok(self.router.limits.max_message_bytes.saturating_mul(2)),
+            ("POST", [.., "explain"]) | ("PUT", _) => {
+                Ok(self.router.limits.max_message_bytes.saturating_mul(2))
+            }
             ("POST", _) => Ok(BODY_BYTES_MAX),
             _ => Ok(0),
         }
     }
 
     fn answer(&self, head: &Head, body: &[u8]) -> Reply {
+        let state = (&self.router, &self.background);
         let answer = match (head.method.as_str(), &levels(head)[..]) {
             (method, ["api", "v1", "admin", rest @ ..]) => {
-                api::answer(&self.router, method, rest, &head.query, body)
+                api::answer(state, method, rest, &head.query, body)
             }
             ("GET", ["metrics"]) => metrics::answer(&self.router),
             ("GET", ["api", "v1", "monitor", "ready" | "health"]) => {
                 Ok(health::readiness(&self.router))
             }
             ("GET", ["api", "v1", "monitor", "topology" | "routes"]) => {
-                api::answer(&self.router, "GET", &["topology"], &[], body)
+                api::answer(state, "GET", &["topology"], &[], body)
             }
             ("GET", ["api", "v1", "monitor", "deephealth"]) => {
-                api::answer(&self.router, "GET", &["status"], &[], body)
+                api::answer(state, "GET", &["status"], &[], body)
             }
             ("GET", ["api", "v1", "openapi.json"]) => Ok(openapi::description()),
             ("GET", [""]) => dashboard::page(),

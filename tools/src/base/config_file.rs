@@ -12,7 +12,7 @@ use shardbridge_core::syntax::{self, Diagnostic, Severity};
 use tracing::Level;
 
 use super::failure::Usage;
-use super::{logging, text};
+use super::{logging, nearby, text};
 
 /// The config file that a router was started from.
 pub(crate) struct Origin {
@@ -49,16 +49,15 @@ pub(crate) fn locate_router(
     file: Option<&Path>,
     data_dir: Option<&Path>,
 ) -> Result<Settings, Usage> {
-    match (data_dir, file) {
-        (Some(data_dir), _) => Ok(Settings {
-            data_dir: data_dir.to_owned(),
-            ..Settings::default()
-        }),
-        (None, Some(file)) => Ok(load(file, None)?.plan.settings),
-        (None, None) => Err(Usage(
-            "say which router is meant, with -c FILE or --data-dir DIR".into(),
-        )),
-    }
+    let data_dir = match (data_dir, file) {
+        (Some(data_dir), _) => data_dir.to_owned(),
+        (None, Some(file)) => return Ok(load(file, None)?.plan.settings),
+        (None, None) => nearby::running_router()?,
+    };
+    Ok(Settings {
+        data_dir,
+        ..Settings::default()
+    })
 }
 
 /// What the command lets a config name.

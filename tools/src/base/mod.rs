@@ -6,6 +6,8 @@ pub(crate) mod data_dir;
 pub(crate) mod failure;
 pub(crate) mod heap;
 pub(crate) mod logging;
+pub(crate) mod nearby;
+pub(crate) mod socket;
 pub(crate) mod text;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

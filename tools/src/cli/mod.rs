@@ -8,6 +8,8 @@ mod dlq;
 mod engine_flags;
 pub(crate) mod explain;
 mod forget_backlog;
+mod health;
+mod init;
 mod latency;
 mod man;
 mod pause;
@@ -42,12 +44,16 @@ pub(crate) struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print a config that takes messages from one URL to another
+    Init(init::Init),
     /// Route messages until stopped
     Run(run::Run),
     /// Apply a changed config to the running router
     Reload(reload::Reload),
     /// Show a running router's state: its connections, counts, owners and tokens
     Status(status::Show),
+    /// Exit with 0 if the router is ready, and with 1 if not
+    Health(health::Ask),
     /// Watch a running router's rates, stalls, latencies and shards
     Top(top::Top),
     /// Stream samples of a route's messages and decisions
@@ -66,7 +72,7 @@ enum Command {
     Explain(explain::Explain),
     /// Run the cases under a config's `tests`, without connecting
     Test(test::Test),
-    /// List, show, send again or delete dead letters
+    /// List, show, edit, send again, delete or import dead letters
     #[command(subcommand)]
     Dlq(dlq::Dlq),
     /// Verify, salvage or move the outbox and the dead-letter queue
@@ -91,6 +97,8 @@ impl Arguments {
     pub fn execute(self) -> anyhow::Result<()> {
         let data_dir = self.data_dir.as_deref();
         match self.command {
+            Command::Init(command) => command.execute(),
+            Command::Health(command) => command.execute(data_dir),
             Command::Run(command) => command.execute(data_dir),
             Command::Reload(command) => command.execute(data_dir),
             Command::Status(command) => command.execute(data_dir),

@@ -1,5 +1,6 @@
 //! A command's end of the control socket.
 
+use super::dlq::DlqEdit;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -8,10 +9,11 @@ use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
 
+use super::Request;
 use super::asker::Asker;
 use super::wire::{self, Call, Greeting, Reply};
-use super::{Request, socket};
 use crate::base::failure::Output;
+use crate::base::socket;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 /// Long work sends signs of life well within this.
@@ -41,6 +43,17 @@ impl Client {
             wire::version_mismatch(self.router_version, version)
         );
         wire::send(self.stream.get_ref(), &Call { version, request }).map_err(broken_off)?;
+        if let Request::Import(attachment)
+        | Request::Edit(DlqEdit {
+            message: attachment,
+            ..
+        }) = request
+        {
+            self.stream
+                .get_ref()
+                .write_all(&attachment.bytes)
+                .map_err(broken_off)?;
+        }
         loop {
             if asker.has_interrupted() {
                 // The router then winds the work up, and says how far it got.

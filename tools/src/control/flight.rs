@@ -15,7 +15,7 @@ use shardbridge_shards::{EngineHandle, Redrive, Redriven};
 /// Bounds the memory and the threads that redrives to a dead target can leave behind.
 const BATCHES_MAX: usize = 8;
 
-/// The entries that redrives are working on.
+/// The entries that redrives, deletions and edits are working on.
 #[derive(Clone, Default)]
 pub(crate) struct Claims(Arc<Mutex<Claimed>>);
 
@@ -35,9 +35,20 @@ impl Claims {
 pub(super) struct Claim {
     claims: Claims,
     ids: HashSet<EntryId>,
+    /// How many of the [`BATCHES_MAX`] it takes up.
+    batches: usize,
 }
 
 impl Claim {
+    /// For a deletion or an edit, which is soon over.
+    pub fn brief(claims: &Claims) -> Self {
+        Self {
+            claims: claims.clone(),
+            ids: HashSet::new(),
+            batches: 0,
+        }
+    }
+
     pub fn new(claims: &Claims) -> anyhow::Result<Self> {
         let mut claimed = claims.lock();
         ensure!(
@@ -48,6 +59,7 @@ impl Claim {
         Ok(Self {
             claims: claims.clone(),
             ids: HashSet::new(),
+            batches: 1,
         })
     }
 
@@ -66,7 +78,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let mut claimed = self.claims.lock();
-        claimed.batches -= 1;
+        claimed.batches -= self.batches;
         for id in &self.ids {
             claimed.ids.remove(id);
         }

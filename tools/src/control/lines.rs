@@ -23,6 +23,23 @@ impl Access<'_> {
     }
 }
 
+#[cfg(feature = "http")]
+impl super::Running {
+    /// As [`Access::ask_each`], from within the router's process.
+    pub fn ask_each<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        is_interrupted: &dyn Fn() -> bool,
+        mut each: impl FnMut(T),
+    ) -> anyhow::Result<()> {
+        let mut lines = Lines {
+            line: Vec::new(),
+            each: &mut |line| Ok(serde_json::from_slice(line).map(&mut each)?),
+        };
+        self.ask(request, &mut lines, is_interrupted)
+    }
+}
+
 struct Lines<'a> {
     line: Vec<u8>,
     each: &'a mut dyn FnMut(&[u8]) -> io::Result<()>,

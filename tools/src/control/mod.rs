@@ -14,7 +14,6 @@ mod lines;
 mod request;
 mod running;
 mod server;
-mod socket;
 pub(crate) mod subscriptions;
 pub(crate) mod tap;
 mod wire;

@@ -12,18 +12,22 @@ use shardbridge_shards::store::{DeadLetters, MemoryDisk};
 
 use super::asker::Asker;
 use super::bridges::{self, Edit};
-use super::dlq::{self, DlqList, DlqRedrive, Selection};
-use super::flight::Flight;
+use super::dlq::{self, DlqEdit, DlqList, DlqRedrive, Selection};
+use super::flight::{Claims, Flight};
 use super::running::Running;
 use super::subscriptions::{self, Seed};
 use super::tap::{Session, TapRequest};
+use super::wire::Attachment;
 use crate::observe::latency::Export;
+use crate::observe::status::Health;
 use crate::runtime::reload::{FileId, Refused};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     #[serde(rename = "status")]
     Status,
+    #[serde(rename = "health")]
+    Health,
     #[serde(rename = "latency")]
     Latency(Export),
     #[serde(rename = "reload")]
@@ -34,6 +38,10 @@ pub(crate) enum Request {
     Count(Selection),
     #[serde(rename = "dlq_delete")]
     Delete(Selection),
+    #[serde(rename = "dlq_edit")]
+    Edit(DlqEdit),
+    #[serde(rename = "dlq_import")]
+    Import(Attachment),
     #[serde(rename = "dlq_redrive")]
     Redrive(DlqRedrive),
     #[serde(rename = "subscriptions_list")]
@@ -66,6 +74,16 @@ impl Request {
                 &mut *asker.out,
                 &router.reporter.status(),
             )?),
+            (Self::Health, State::Running(router, _)) => {
+                let (status, is_ready) = router.reporter.health();
+                Ok(super::wire::send(
+                    &mut *asker.out,
+                    &Health {
+                        status: status.readiness,
+                        is_ready,
+                    },
+                )?)
+            }
             (Self::Latency(export), State::Running(router, _)) => {
                 Ok(asker.out.write_all(&export.render(&router.reporter)?)?)
             }
@@ -77,7 +95,10 @@ impl Request {
                 };
                 Ok(super::wire::send(&mut *asker.out, &verdict)?)
             }
-            (Self::Status | Self::Latency(_) | Self::Reload { .. }, State::Stopped(settings)) => {
+            (
+                Self::Status | Self::Health | Self::Latency(_) | Self::Reload { .. },
+                State::Stopped(settings),
+            ) => {
                 bail!(
                     "no router is running on the data directory {}; start it, or name the right one \
                      with --data-dir",
@@ -89,7 +110,21 @@ impl Request {
                 dlq::count(selection, &*state.dead_letters()?, asker)
             }
             (Self::Delete(selection), state) => {
-                dlq::delete(selection, &*state.dead_letters()?, asker)
+                let claims = state.claims();
+                dlq::delete(selection, &*state.dead_letters()?, &claims, asker)
+            }
+            (Self::Edit(edit), state) => {
+                let claims = state.claims();
+                Ok(super::wire::send(
+                    &mut *asker.out,
+                    &edit.apply(&*state.dead_letters()?, &claims)?,
+                )?)
+            }
+            (Self::Import(lines), State::Running(router, _)) => {
+                dlq::import(lines, router.engine.dead_letters())
+            }
+            (Self::Import(lines), State::Stopped(settings)) => {
+                dlq::import(lines, &DeadLetters::open(settings, 1)?)
             }
             (Self::Subscriptions, state) => subscriptions::list(&*state.ledger(false)?, asker.out),
             (Self::Seed(seed), state) => seed.answer(&*state.ledger(true)?, asker.out),
@@ -136,6 +171,13 @@ pub(super) enum State<'a> {
 }
 
 impl State<'_> {
+    fn claims(&self) -> Claims {
+        match self {
+            Self::Running(router, _) => router.claims.clone(),
+            Self::Stopped(_) => Claims::default(),
+        }
+    }
+
     fn ledger(self, will_write: bool) -> anyhow::Result<Arc<Ledgers>> {
         match self {
             Self::Running(router, _) => Ok(Arc::clone(router.engine.ledger())),

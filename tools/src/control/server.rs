@@ -13,13 +13,15 @@ use anyhow::{Context, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use socket2::SockRef;
 
+use super::Request;
 use super::asker::Asker;
+use super::dlq::DlqEdit;
 use super::flight::Flight;
 use super::request::State;
 use super::running::Running;
 use super::wire::{self, Call, Greeting, Pieces, Reply};
-use super::{Request, socket};
 use crate::base::data_dir::DataDir;
+use crate::base::socket;
 use crate::base::{failure, text};
 
 const CLIENTS_MAX: usize = 128;
@@ -209,15 +211,27 @@ impl Drop for EndsReading<'_> {
 
 fn read_request(stream: &UnixStream) -> anyhow::Result<Request> {
     let deadline = Instant::now() + REQUEST_TIMEOUT;
-    let call: Call<serde_json::Value> = wire::receive(BufReader::new(Timed { stream, deadline }))
-        .context("the router cannot read the request")?;
+    let mut stream = BufReader::new(Timed { stream, deadline });
+    let call: Call<serde_json::Value> =
+        wire::receive(&mut stream).context("the router cannot read the request")?;
     ensure!(
         call.version == wire::VERSION,
         wire::version_mismatch(wire::VERSION, call.version)
     );
-    serde_json::from_value(call.request).context(
+    let mut request = serde_json::from_value(call.request).context(
         "the router does not know this request; restart it if it is older than the command",
-    )
+    )?;
+    if let Request::Import(attachment)
+    | Request::Edit(DlqEdit {
+        message: attachment,
+        ..
+    }) = &mut request
+    {
+        attachment
+            .receive(stream)
+            .context("the router cannot read the request")?;
+    }
+    Ok(request)
 }
 
 /// Reads that must all end by one deadline.

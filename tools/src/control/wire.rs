@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! router:  {"version":1}
-//! command: {"version":1,"request":{"dlq_list":{...}}}
+//! command: {"version":1,"request":{"dlq_list":{...}}}      then its attachment, if it has one
 //! router:  {"data":8192}      then that many bytes of the answer; any number of times
 //! router:  "done"             or {"failed":"why"}
 //! ```
@@ -11,7 +11,7 @@
 //! of any size, and so that a command can tell a complete answer from a broken one. A command
 //! interrupts the work by closing its sending half, and may still read the rest of the answer.
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::sync::{Mutex, PoisonError};
 
 use serde::de::DeserializeOwned;
@@ -38,6 +38,38 @@ pub(super) enum Reply {
     Data(u64),
     Done,
     Failed(String),
+}
+
+/// Bytes that follow a request's line, as they may be too many for it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Attachment {
+    length: u64,
+    #[serde(skip)]
+    pub bytes: Vec<u8>,
+}
+
+impl From<Vec<u8>> for Attachment {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self {
+            length: bytes.len() as u64,
+            bytes,
+        }
+    }
+}
+
+impl Attachment {
+    /// Twice the largest message that a config can allow.
+    pub const BYTES_MAX: u64 = 2 << 30;
+
+    pub(super) fn receive(&mut self, stream: impl Read) -> io::Result<()> {
+        stream
+            .take(self.length.min(Self::BYTES_MAX))
+            .read_to_end(&mut self.bytes)?;
+        match self.bytes.len() as u64 == self.length {
+            true => Ok(()),
+            false => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
 }
 
 pub(super) fn send(mut stream: impl Write, line: &impl Serialize) -> io::Result<()> {

@@ -20,6 +20,7 @@ use crate::base::lock;
 use crate::control::{Listener, Running, Server};
 use crate::observe::hdr_log::{HdrLog, Recording};
 use crate::observe::status::Reporter;
+use crate::observe::traces::{Export, Exporter};
 use crate::runtime::coordination::Coordination;
 use crate::runtime::places::Places;
 use crate::runtime::reload::{Reloader, Retirer, Rotation};
@@ -36,6 +37,7 @@ pub(crate) struct Router {
     retirer: Retirer,
     rotation: Rotation,
     recording: Option<Recording>,
+    exporter: Exporter,
     shutdown_timeout: Duration,
     /// Last, so that it is unlocked only once the stores are closed.
     data_dir: DataDir,
@@ -94,6 +96,7 @@ impl Router {
             true => None,
             false => Admin::bind(&settings)?,
         };
+        let export = Export::prepare(&settings)?;
         Places::follow(&settings)?;
         let engine = Engine::start(plan.clone(), options.clone())?;
         let (ownership, handle) = (OwnershipView::default(), engine.handle());
@@ -123,6 +126,7 @@ impl Router {
             rotation: Rotation::spawn(reloader.clone())?,
             reloader,
             recording: hdr_log.map(|log| log.record(engine.handle())).transpose()?,
+            exporter: export.start(&engine.handle())?,
             engine,
             coordination,
             shutdown_timeout,
@@ -187,6 +191,7 @@ impl Router {
         }
         drop(engine);
         drop(self.coordination);
+        drop(self.exporter);
         log_adapted_fields(&stopped.snapshot);
         let logged = (self.recording).map_or(Ok(()), |log| log.finish(stopped.snapshot.clone()));
         drop((self.control, self.reloader));

@@ -4,3 +4,5 @@ pub(crate) mod explanation;
 pub(crate) mod hdr_log;
 pub(crate) mod latency;
 pub(crate) mod status;
+#[cfg_attr(not(feature = "http"), path = "traces/absent.rs")]
+pub(crate) mod traces;

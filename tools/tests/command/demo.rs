@@ -37,3 +37,20 @@ fn a_given_data_directory_keeps_the_dead_letters_of_every_run() {
     let listed = site.execute("dlq list --json --data-dir kept").expect(0);
     assert_eq!(listed.json_lines().len(), 4);
 }
+
+#[test]
+#[cfg(feature = "http")]
+fn commands_find_a_running_demo_by_themselves() {
+    let site = Site::new("");
+    site.execute("status").expect(2).said("say which router");
+    let demo = site.spawn("demo --messages 100 --port 0");
+    demo.wait_for_output("Ctrl-C");
+    let status = site.execute("status --json").expect(0);
+    assert_eq!(status.json_lines()[0]["instance"]["pid"], demo.child.id());
+    assert!(
+        site.execute("dlq list")
+            .expect(0)
+            .stdout
+            .contains("template_error")
+    );
+}

@@ -7,9 +7,12 @@ mod check;
 mod demo;
 mod dlq;
 mod dlq_delete;
+mod dlq_edit;
 mod dlq_redrive;
 mod editors;
 mod explain;
+mod include;
+mod init;
 mod library;
 mod limits;
 #[cfg(feature = "http")]

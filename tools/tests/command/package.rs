@@ -60,6 +60,13 @@ fn the_package_installs_and_upgrades_and_a_purge_keeps_the_messages() {
     let checked = output_of(Command::new(installed).args(["check", "-c"]).arg(&config));
     assert_eq!(checked.lines().count(), 1, "{checked}");
 
+    // It finds the router beside itself.
+    let measure = "stub --workload header-template --repeats 1 --warmup 0s --duration 2s";
+    let mut bench = Command::new(root.join("usr/bin/shardbridge-bench"));
+    assert!(
+        output_of(bench.args(measure.split(' ')).current_dir(&root)).contains("header-template")
+    );
+
     fs::write(&config, CONFIG).unwrap();
     dpkg("--install", package);
     assert_eq!(read("etc/shardbridge/bridge.yaml"), CONFIG);

@@ -3,6 +3,7 @@
 
 pub(crate) mod client;
 mod cloud_events;
+mod collector;
 pub(crate) mod oauth;
 mod receiver;
 mod sender;
@@ -17,6 +18,7 @@ use std::collections::HashMap;
 use shardbridge_core::ports::{Endpoints, LinkPlan, Transport, TransportKeys};
 use shardbridge_core::syntax::Section;
 
+pub use collector::Collector;
 pub use server::blocking;
 pub use server::{Reservation, SocketHold};
 

@@ -1,6 +1,6 @@
 //! `http`: posts that become MQTT messages, against a bare server, and a webhook that is slow to answer.
 
-mod peers;
+pub(super) mod peers;
 
 use std::fmt;
 use std::net::Ipv4Addr;

@@ -135,6 +135,8 @@ mod tests {
                 elapsed: Duration::from_secs(1),
                 messages: 1000,
                 latency_ns,
+                latency_by_interval: Vec::new(),
+                fates: [0.0; 2],
                 ack_wait_ns,
                 generator: thread(generator),
                 subject: vec![thread(router), thread(1)],
@@ -147,7 +149,7 @@ mod tests {
             };
             let plan = Plan {
                 rate,
-                ..Plan::reference(1000, Expectation::Anywhere)
+                ..Plan::reference(1000, Expectation::Under("events"))
             };
             assert_eq!(Limit::of(&trial, &plan), expected);
         }

@@ -10,6 +10,7 @@ use mio::{Registry, Token};
 use rumqttc::v5::mqttbytes::{QoS, v5};
 
 use super::Address;
+use super::tunnel::Tunnel;
 use crate::harness::stub::Socket;
 use crate::harness::stub::wire::{self, DISCONNECT, Frame};
 
@@ -28,6 +29,7 @@ pub struct Link {
     pub output: Vec<u8>,
     /// How many unacknowledged messages the broker takes.
     pub receive_maximum: u16,
+    tunnel: Option<Tunnel>,
     written_bytes: usize,
     input: Vec<u8>,
     filled_bytes: usize,
@@ -47,16 +49,27 @@ impl Link {
         })?;
         stream.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
         stream.set_write_timeout(Some(HANDSHAKE_TIMEOUT))?;
-        let receive_maximum = log_in(&mut stream, address, client_id)?;
-        let output = match filters {
-            [] => Vec::new(),
-            _ => subscribe(&mut stream, filters)?,
+        let mut session = address.tls_session()?;
+        let (receive_maximum, output) = match &mut session {
+            None => greet(&mut stream, address, client_id, filters)?,
+            Some(session) => {
+                session.complete_io(&mut stream).with_context(|| {
+                    format!("TLS with {address} failed; check the port and the host's name, and give its authority with --ca-file")
+                })?;
+                greet(
+                    &mut rustls::Stream::new(session, &mut stream),
+                    address,
+                    client_id,
+                    filters,
+                )?
+            }
         };
         stream.set_nonblocking(true)?;
         Ok(Self {
             socket: Socket::register(mio::net::TcpStream::from_std(stream), registry, token)?,
             output,
             receive_maximum,
+            tunnel: session.map(Tunnel::new),
             written_bytes: 0,
             input: vec![0; INPUT_BYTES],
             filled_bytes: 0,
@@ -65,7 +78,9 @@ impl Link {
 
     /// Whether bytes can move without waiting for an event.
     pub fn has_work(&self) -> bool {
-        self.can_receive() || (self.socket.is_writable() && !self.output.is_empty())
+        let has_output =
+            !self.output.is_empty() || self.tunnel.as_ref().is_some_and(Tunnel::wants_write);
+        self.can_receive() || (self.socket.is_writable() && has_output)
     }
 
     /// Reads once, and gives each whole packet to `handle`, with the buffer for its answer.
@@ -76,8 +91,12 @@ impl Link {
         if !self.can_receive() {
             return Ok(());
         }
-        self.filled_bytes += (self.socket.read(&mut self.input[self.filled_bytes..]))
-            .context("the connection to the broker broke")?;
+        let room = &mut self.input[self.filled_bytes..];
+        self.filled_bytes += match &mut self.tunnel {
+            Some(tunnel) => tunnel.read(&mut self.socket, room),
+            None => self.socket.read(room),
+        }
+        .context("the connection to the broker broke")?;
         ensure!(
             !self.socket.has_ended(),
             "the broker closed the connection; its log may say why"
@@ -102,8 +121,12 @@ impl Link {
 
     /// Writes once.
     pub fn flush(&mut self) -> Result<()> {
-        self.written_bytes += (self.socket.write(&self.output[self.written_bytes..]))
-            .context("the connection to the broker broke")?;
+        let unsent = &self.output[self.written_bytes..];
+        self.written_bytes += match &mut self.tunnel {
+            Some(tunnel) => tunnel.write(&mut self.socket, unsent),
+            None => self.socket.write(unsent),
+        }
+        .context("the connection to the broker broke")?;
         if self.written_bytes == self.output.len() {
             self.output.clear();
             self.written_bytes = 0;
@@ -112,7 +135,8 @@ impl Link {
     }
 
     fn can_receive(&self) -> bool {
-        self.socket.is_readable() && self.output.len() < OUTPUT_BYTES_MAX
+        (self.socket.is_readable() || self.tunnel.as_ref().is_some_and(Tunnel::has_plaintext))
+            && self.output.len() < OUTPUT_BYTES_MAX
     }
 }
 
@@ -132,8 +156,23 @@ fn dial(address: &Address) -> io::Result<TcpStream> {
     outcome
 }
 
+/// Returns the broker's Receive Maximum, and what is to be sent next.
+fn greet(
+    stream: &mut (impl Read + Write),
+    address: &Address,
+    client_id: String,
+    filters: &[String],
+) -> Result<(u16, Vec<u8>)> {
+    let receive_maximum = log_in(stream, address, client_id)?;
+    let output = match filters {
+        [] => Vec::new(),
+        _ => subscribe(stream, filters)?,
+    };
+    Ok((receive_maximum, output))
+}
+
 /// Returns the broker's Receive Maximum.
-fn log_in(stream: &mut TcpStream, address: &Address, client_id: String) -> Result<u16> {
+fn log_in(stream: &mut (impl Read + Write), address: &Address, client_id: String) -> Result<u16> {
     let connect = v5::Connect {
         keep_alive: 60,
         client_id,
@@ -148,7 +187,7 @@ fn log_in(stream: &mut TcpStream, address: &Address, client_id: String) -> Resul
     send(stream, &v5::Packet::Connect(connect, None, login))?;
     let Ok(v5::Packet::ConnAck(ack)) = receive(stream) else {
         bail!(
-            "{address} did not answer as an MQTT 5 broker does; check the port, and that it needs no TLS"
+            "{address} did not answer as an MQTT 5 broker does; check the port, and whether it needs ssl:// or --cert-file"
         );
     };
     ensure!(
@@ -161,7 +200,7 @@ fn log_in(stream: &mut TcpStream, address: &Address, client_id: String) -> Resul
 }
 
 /// Returns the acks for messages that came before the SUBACK, as MQTT allows.
-fn subscribe(stream: &mut TcpStream, filters: &[String]) -> Result<Vec<u8>> {
+fn subscribe(stream: &mut (impl Read + Write), filters: &[String]) -> Result<Vec<u8>> {
     let filter = |path| v5::Filter {
         retain_forward_rule: v5::RetainForwardRule::Never,
         ..v5::Filter::new(path, QoS::AtLeastOnce)
@@ -190,14 +229,14 @@ fn subscribe(stream: &mut TcpStream, filters: &[String]) -> Result<Vec<u8>> {
     bail!("the broker did not confirm the subscription")
 }
 
-fn send(stream: &mut TcpStream, packet: &v5::Packet) -> Result<()> {
+fn send(stream: &mut (impl Read + Write), packet: &v5::Packet) -> Result<()> {
     let mut bytes = BytesMut::new();
     packet.write(&mut bytes, None)?;
     Ok(stream.write_all(&bytes)?)
 }
 
 /// Reads byte by byte, so that nothing after the packet is taken.
-fn receive(stream: &mut TcpStream) -> Result<v5::Packet> {
+fn receive(stream: &mut (impl Read + Write)) -> Result<v5::Packet> {
     let mut bytes = BytesMut::new();
     while Frame::parse(&bytes).is_none() {
         ensure!(

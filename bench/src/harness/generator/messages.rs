@@ -2,6 +2,9 @@
 //!
 //! A payload's stamp holds a random tag of the run above the sequence number. So other clients'
 //! traffic, and what an earlier run left in a session, is told apart from a fault.
+//!
+//! A user's routes may drop or change messages. So a probe of each variant goes first, with its stamp in a header too,
+//! and every message must then fare as its probe did.
 
 use std::io::Write;
 
@@ -16,16 +19,32 @@ pub const KEY_PLACEHOLDER: &str = "{key}";
 const SEQUENCE_BITS: u32 = 40;
 const VARIANT_BITS: u32 = 6;
 const USER_PROPERTY: u8 = 0x26;
+/// The user property `bench-stamp`, up to its 16 digits.
+const STAMP_HEADER: &[u8] = b"\x26\0\x0bbench-stamp\0\x10";
+
+/// How many different messages there are.
+pub const VARIANTS: u64 = 1 << VARIANT_BITS;
 
 /// On which topic a message must come back.
 #[derive(Clone, Copy)]
 pub enum Expectation {
-    /// The routes are the user's, and unknown.
-    Anywhere,
+    /// The routes are the user's, and probes find out what they do.
+    AsProbed,
     /// The topic that it was sent to, with this as its first level.
     Under(&'static str),
     /// The topic that these rules choose.
     Routed(&'static Routing),
+}
+
+/// What the routes do with one variant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    /// It comes back as it was.
+    Kept,
+    /// It comes back with another payload, or without some header.
+    Rewritten,
+    /// It does not come back.
+    Dropped,
 }
 
 /// What a received payload claims to be.
@@ -34,7 +53,7 @@ pub enum Origin {
     /// The message of this number.
     Message(u64),
     /// One of those that are sent to see whether the path is open.
-    Probe,
+    Probe(u64),
     /// Nothing of this run.
     Foreign,
 }
@@ -57,6 +76,7 @@ struct Variant {
     /// What must arrive, but for the stamp.
     routed_payload: Vec<u8>,
     routed_topic: String,
+    fate: Fate,
 }
 
 impl Messages {
@@ -77,12 +97,20 @@ impl Messages {
         }
     }
 
-    /// Appends the PUBLISH of a message.
-    pub fn encode(&mut self, sequence: u64, key: u32, packet_id: u16, output: &mut Vec<u8>) {
-        self.encode_stamped(self.tag << SEQUENCE_BITS | sequence, key, packet_id, output);
+    /// Appends the PUBLISH of a message, and says whether it must come back.
+    pub fn encode(
+        &mut self,
+        sequence: u64,
+        key: u32,
+        packet_id: u16,
+        output: &mut Vec<u8>,
+    ) -> bool {
+        let stamp = self.tag << SEQUENCE_BITS | sequence;
+        self.encode_stamped(stamp, key, packet_id, output);
+        self.variants[variant_of(stamp)].fate != Fate::Dropped
     }
 
-    /// Appends the PUBLISH of a probe.
+    /// Appends the PUBLISH of a probe. Their numbers go through the variants in turn.
     pub fn encode_probe(&mut self, number: u64, packet_id: u16, output: &mut Vec<u8>) {
         self.encode_stamped(
             (self.tag + 1) << SEQUENCE_BITS | number,
@@ -92,41 +120,56 @@ impl Messages {
         );
     }
 
-    /// Reads a payload's stamp.
-    pub fn origin(&self, payload: &[u8]) -> Origin {
-        match payload::claimed_sequence(payload) {
-            Some(stamp) if stamp >> SEQUENCE_BITS == self.tag => {
-                Origin::Message(stamp & ((1 << SEQUENCE_BITS) - 1))
-            }
-            Some(stamp) if stamp >> SEQUENCE_BITS == self.tag + 1 => Origin::Probe,
-            _ => Origin::Foreign,
+    /// Reads a message's stamp.
+    pub fn origin(&self, received: &Publish<'_>) -> Origin {
+        let origin = |stamp: u64| match (stamp >> SEQUENCE_BITS, stamp & ((1 << SEQUENCE_BITS) - 1))
+        {
+            (tag, number) if tag == self.tag => Some(Origin::Message(number)),
+            (tag, number) if tag == self.tag + 1 => Some(Origin::Probe(number)),
+            _ => None,
+        };
+        let in_payload = payload::claimed_sequence(received.payload).and_then(origin);
+        (in_payload.or_else(|| origin(stamp_in_header(received.properties)?)))
+            .unwrap_or(Origin::Foreign)
+    }
+
+    /// Learns from a probe that has come back.
+    pub fn learn(&mut self, number: u64, received: &Publish<'_>) {
+        let stamp = (self.tag + 1) << SEQUENCE_BITS | number;
+        let variant = &mut self.variants[variant_of(stamp)];
+        if variant.fate == Fate::Dropped {
+            variant.fate = variant
+                .altered_part(stamp, received)
+                .map_or(Fate::Kept, |_| Fate::Rewritten);
         }
     }
 
-    /// Compares the payload byte by byte, and looks for each header. Further headers may be there.
+    /// How many of the [`VARIANTS`] have this fate.
+    pub fn count(&self, fate: Fate) -> u64 {
+        self.variants
+            .iter()
+            .filter(|variant| variant.fate == fate)
+            .count() as u64
+    }
+
+    /// Compares the payload byte by byte, and looks for each header, unless its route rewrites it.
     pub fn check_content(&self, sequence: u64, received: &Publish<'_>) -> Result<(), Fault> {
         let stamp = self.tag << SEQUENCE_BITS | sequence;
         let variant = &self.variants[variant_of(stamp)];
-        let altered = |part, found| Fault::Altered {
-            sequence,
-            part,
-            found: excerpt(found),
-        };
-        if !payload::matches(received.payload, &variant.routed_payload, stamp) {
-            return Err(altered("payload", received.payload));
+        match variant.altered_part(stamp, received) {
+            Some((part, found)) if variant.fate == Fate::Kept => Err(Fault::Altered {
+                sequence,
+                part,
+                found: excerpt(found),
+            }),
+            _ => Ok(()),
         }
-        let found = received.properties;
-        let has = |header: &Vec<u8>| found.windows(header.len()).any(|part| part == header);
-        if !found.starts_with(&variant.properties) && !variant.headers.iter().all(has) {
-            return Err(altered("properties", found));
-        }
-        Ok(())
     }
 
     /// Compares the topic of an arrival with the expected one.
     pub fn check_topic(&mut self, sequence: u64, key: u32, found: &[u8]) -> Result<(), Fault> {
         let expected: [&[u8]; 2] = match self.expectation {
-            Expectation::Anywhere => return Ok(()),
+            Expectation::AsProbed => return Ok(()),
             Expectation::Under(level) => {
                 self.render_topic(key);
                 let slash = self.topic.iter().position(|&byte| byte == b'/');
@@ -155,13 +198,18 @@ impl Messages {
         let Variant {
             properties,
             payload,
+            fate,
             ..
         } = &self.variants[variant_of(stamp)];
+        let mut header = Vec::new();
+        if *fate != Fate::Kept {
+            header = [STAMP_HEADER, format!("{stamp:016x}").as_bytes()].concat();
+        }
         wire::put_publish(
             output,
             [&self.topic, &[]],
             packet_id,
-            [properties, &[]],
+            [properties, &header],
             payload,
         );
         let payload_start = output.len() - payload.len();
@@ -180,6 +228,21 @@ impl Messages {
 }
 
 impl Variant {
+    /// Further headers may be there.
+    fn altered_part<'a>(
+        &self,
+        stamp: u64,
+        received: &Publish<'a>,
+    ) -> Option<(&'static str, &'a [u8])> {
+        if !payload::matches(received.payload, &self.routed_payload, stamp) {
+            return Some(("payload", received.payload));
+        }
+        let found = received.properties;
+        let has = |header: &Vec<u8>| found.windows(header.len()).any(|part| part == header);
+        (!found.starts_with(&self.properties) && !self.headers.iter().all(has))
+            .then_some(("properties", found))
+    }
+
     fn new(index: usize, plan: &Plan) -> Self {
         let content = Content::of_variant(index);
         let tenant = format!("tenant-{index:02}");
@@ -214,13 +277,29 @@ impl Variant {
                 Expectation::Routed(routing) => (routing.destination)(&content).topic,
                 _ => String::new(),
             },
+            fate: match plan.expectation {
+                Expectation::AsProbed => Fate::Dropped,
+                _ => Fate::Kept,
+            },
         }
     }
 }
 
 /// Fibonacci hashing, so that every key meets every variant.
 fn variant_of(stamp: u64) -> usize {
+    let is_probe = stamp >> SEQUENCE_BITS & 1 == 1;
+    if is_probe {
+        return (stamp % VARIANTS) as usize;
+    }
     (stamp.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - VARIANT_BITS)) as usize
+}
+
+fn stamp_in_header(properties: &[u8]) -> Option<u64> {
+    let start = properties
+        .windows(STAMP_HEADER.len())
+        .position(|part| part == STAMP_HEADER)?;
+    let digits = properties.get(start + STAMP_HEADER.len()..)?.get(..16)?;
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
 }
 
 fn user_property(name: &str, value: &str) -> Vec<u8> {

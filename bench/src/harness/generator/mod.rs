@@ -10,6 +10,7 @@ mod messages;
 mod session;
 mod tally;
 mod trial;
+mod tunnel;
 
 use std::fmt;
 
@@ -17,9 +18,10 @@ use serde::Serialize;
 
 pub use self::address::Address;
 pub use self::limit::Limit;
-pub use self::messages::{Expectation, KEY_PLACEHOLDER};
+pub use self::messages::{Expectation, Fate, KEY_PLACEHOLDER};
 pub use self::session::Session;
 pub use self::trial::{Measurement, Trial};
+pub use self::tunnel::TlsOptions;
 use super::stub::Load;
 
 /// What is sent, and what must come back.

@@ -37,9 +37,12 @@ pub struct Session<'a> {
     pub tally: Tally,
     /// The sum of the times from a message's write until the broker's ack.
     pub ack_wait_ns: u64,
+    /// What is sent.
+    pub messages: Messages,
     plan: &'a Plan,
     in_flight_max: u64,
-    messages: Messages,
+    /// The count of probes that are sent, and that are to be.
+    probes: (u64, u64),
     zipf: Option<Zipf>,
     poll: Poll,
     events: Events,
@@ -82,6 +85,7 @@ impl<'a> Session<'a> {
             plan,
             in_flight_max: plan.window.into(),
             messages: Messages::new(plan),
+            probes: (0, 0),
             zipf: (plan.skew > 0.0).then(|| Zipf::new(plan.keys, plan.skew)),
             poll,
             events: Events::with_capacity(4),
@@ -109,13 +113,14 @@ impl<'a> Session<'a> {
         self.started_ns = publishing.then(|| self.now_ns());
     }
 
-    /// Queues a message that shows whether the path is open, and that may get lost.
-    pub fn send_probe(&mut self) {
-        if self.broker_has_room() {
-            let packet_id = self.open_packet(self.now_ns());
-            self.messages
-                .encode_probe(self.packets, packet_id, &mut self.publisher.output);
+    /// Queues messages that show whether the path is open, and that may get lost, unless earlier ones are still
+    /// queued. Gives the number of the first that it may have queued.
+    pub fn send_probes(&mut self, count: u64) -> u64 {
+        let (sent, wanted) = self.probes;
+        if sent == wanted {
+            self.probes.1 += count;
         }
+        wanted
     }
 
     /// The oldest message that has been missing for longer than `patience`.
@@ -164,6 +169,12 @@ impl<'a> Session<'a> {
 
     fn publish(&mut self) {
         let now_ns = self.now_ns();
+        while self.can_probe() {
+            let packet_id = self.open_packet(now_ns);
+            self.messages
+                .encode_probe(self.probes.0, packet_id, &mut self.publisher.output);
+            self.probes.0 += 1;
+        }
         while let Some(intended_ns) = self.next_due_ns(now_ns).filter(|&due| due <= now_ns) {
             let sequence = self.tally.sent();
             let key = match &self.zipf {
@@ -171,21 +182,29 @@ impl<'a> Session<'a> {
                 None => (sequence % u64::from(self.plan.keys)) as u32,
             };
             let packet_id = self.open_packet(now_ns);
-            self.messages
-                .encode(sequence, key, packet_id, &mut self.publisher.output);
-            self.tally.record_sent(key, intended_ns, now_ns);
+            let is_expected =
+                self.messages
+                    .encode(sequence, key, packet_id, &mut self.publisher.output);
+            self.tally
+                .record_sent(key, intended_ns, now_ns, is_expected);
         }
     }
 
     /// When the next message should be sent, if there is room for it.
     fn next_due_ns(&self, now_ns: u64) -> Option<u64> {
-        let has_room = self.tally.in_flight() < self.in_flight_max
+        let has_room = self.tally.has_room(self.in_flight_max)
             && self.broker_has_room()
             && self.publisher.output.len() < BATCH_BYTES;
         let started_ns = self.started_ns.filter(|_| has_room)?;
         Some(self.plan.rate.map_or(now_ns, |rate| {
             started_ns + (u128::from(self.tally.sent()) * NANOSECONDS / u128::from(rate)) as u64
         }))
+    }
+
+    fn can_probe(&self) -> bool {
+        self.probes.0 < self.probes.1
+            && self.broker_has_room()
+            && self.publisher.output.len() < BATCH_BYTES
     }
 
     fn broker_has_room(&self) -> bool {
@@ -203,8 +222,10 @@ impl<'a> Session<'a> {
         let pause_ns = self
             .next_due_ns(now_ns)
             .map(|due| due.saturating_sub(now_ns));
-        let is_busy =
-            pause_ns == Some(0) || self.publisher.has_work() || self.subscriber.has_work();
+        let is_busy = pause_ns == Some(0)
+            || self.can_probe()
+            || self.publisher.has_work()
+            || self.subscriber.has_work();
         if let Some(pause_ns) = pause_ns.filter(|_| !is_busy) {
             let once = Itimerspec {
                 it_interval: Timespec::default(),

@@ -23,13 +23,17 @@ pub struct Tally {
     pub overtaken: u64,
     /// The count of arrivals that are not of this run.
     pub foreign: u64,
-    /// Whether a probe has come back.
-    pub has_probe: bool,
+    /// The count of messages that the routes drop, and that a later one has shown to be past them.
+    pub dropped: u64,
+    /// The highest number of a probe that has come back.
+    pub last_probe: Option<u64>,
     /// From the intended time of sending until the arrival.
     pub latency_ns: Histogram<u64>,
     /// The number of the first message in `open`, which is the oldest that is missing.
     oldest: u64,
     open: VecDeque<Open>,
+    /// How many of those are to be dropped.
+    doomed: u64,
     /// The highest number that has arrived.
     newest: u64,
     /// By key and hash of the topic of arrival, the latest message. `None` if order is not checked.
@@ -41,6 +45,7 @@ struct Open {
     intended_ns: u64,
     sent_ns: u64,
     has_arrived: bool,
+    is_expected: bool,
 }
 
 impl Tally {
@@ -51,7 +56,9 @@ impl Tally {
             duplicates: 0,
             overtaken: 0,
             foreign: 0,
-            has_probe: false,
+            dropped: 0,
+            last_probe: None,
+            doomed: 0,
             latency_ns: Histogram::new_with_max(LATENCY_NS_MAX, 3).expect("valid bounds"),
             oldest: 0,
             newest: 0,
@@ -67,21 +74,35 @@ impl Tally {
 
     /// The count of messages that have yet to come back.
     pub fn in_flight(&self) -> u64 {
-        self.sent() - self.verified
+        self.sent() - self.settled() - self.doomed
+    }
+
+    /// The count of messages that are past the routes.
+    pub fn settled(&self) -> u64 {
+        self.verified + self.dropped
+    }
+
+    /// Whether a window of this size has room. Those that will be dropped fill it too, until a later one is back.
+    pub fn has_room(&self, window: u64) -> bool {
+        self.in_flight() == 0 || self.in_flight() + self.doomed < window
     }
 
     /// The number of the oldest missing message, and when it was sent.
     pub fn oldest_missing(&self) -> Option<(u64, u64)> {
-        self.open.front().map(|open| (self.oldest, open.sent_ns))
+        let mut numbered = (self.oldest..).zip(&self.open);
+        let (sequence, open) = numbered.find(|(_, open)| open.is_expected && !open.has_arrived)?;
+        Some((sequence, open.sent_ns))
     }
 
     /// Opens the next message.
-    pub fn record_sent(&mut self, key: u32, intended_ns: u64, sent_ns: u64) {
+    pub fn record_sent(&mut self, key: u32, intended_ns: u64, sent_ns: u64, is_expected: bool) {
+        self.doomed += u64::from(!is_expected);
         self.open.push_back(Open {
             key,
             intended_ns,
             sent_ns,
             has_arrived: false,
+            is_expected,
         });
     }
 
@@ -92,9 +113,12 @@ impl Tally {
         received: &Publish<'_>,
         now_ns: u64,
     ) -> Result<(), Fault> {
-        match messages.origin(received.payload) {
+        match messages.origin(received) {
             Origin::Foreign => self.foreign += 1,
-            Origin::Probe => self.has_probe = true,
+            Origin::Probe(number) => {
+                messages.learn(number, received);
+                self.last_probe = self.last_probe.max(Some(number));
+            }
             Origin::Message(sequence) if sequence >= self.sent() => {
                 return Err(Fault::Unknown {
                     found: excerpt(received.payload),
@@ -117,13 +141,18 @@ impl Tally {
                     check_order(lanes.entry(lane).or_default(), sequence)?;
                 }
                 open.has_arrived = true;
+                self.doomed -= u64::from(!open.is_expected);
                 self.overtaken += u64::from(sequence < self.newest);
                 self.newest = self.newest.max(sequence);
                 self.latency_ns
                     .saturating_record(now_ns.saturating_sub(open.intended_ns));
                 self.verified += 1;
-                while self.open.front().is_some_and(|open| open.has_arrived) {
-                    self.open.pop_front();
+                while let Some(open) = (self.open).pop_front_if(|open| {
+                    open.has_arrived || (!open.is_expected && self.oldest < self.newest)
+                }) {
+                    let is_dropped = u64::from(!open.has_arrived);
+                    (self.dropped, self.doomed) =
+                        (self.dropped + is_dropped, self.doomed - is_dropped);
                     self.oldest += 1;
                 }
             }
@@ -146,7 +175,7 @@ mod tests {
         let frames = [0, 1, 2].map(|sequence| {
             let mut frame = Vec::new();
             messages.encode(sequence, 7, 1, &mut frame);
-            tally.record_sent(7, 100, 400);
+            tally.record_sent(7, 100, 400, true);
             frame
         });
         (tally, messages, frames)
@@ -160,7 +189,7 @@ mod tests {
     #[test]
     fn counts_repeats_and_strangers_and_measures_from_the_intended_time() {
         let (mut tally, mut messages, frames) = sent(Expectation::Under("events"), true);
-        let (.., of_another_run) = sent(Expectation::Anywhere, true);
+        let (.., of_another_run) = sent(Expectation::Under("events"), true);
         for frame in [
             &frames[0],
             &frames[0],
@@ -178,7 +207,7 @@ mod tests {
     #[test]
     fn finds_an_overtaken_message_unless_told_not_to() {
         for checks_order in [true, false] {
-            let (mut tally, mut messages, frames) = sent(Expectation::Anywhere, checks_order);
+            let (mut tally, mut messages, frames) = sent(Expectation::Under("events"), checks_order);
             arrive(&mut tally, &mut messages, &frames[1]).unwrap();
             let fault = arrive(&mut tally, &mut messages, &frames[0]).err();
             let expected = Fault::Reordered {
@@ -193,7 +222,7 @@ mod tests {
     #[test]
     fn finds_an_altered_payload_or_header() {
         for (text, expected) in [(b"metadata", "payload"), (b"tenant\0\t", "properties")] {
-            let (mut tally, mut messages, [mut frame, ..]) = sent(Expectation::Anywhere, true);
+            let (mut tally, mut messages, [mut frame, ..]) = sent(Expectation::Under("events"), true);
             let offset = frame
                 .windows(text.len())
                 .position(|part| part == text)

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use hdrhistogram::Histogram;
 
+use super::messages::VARIANTS;
 use super::session::Session;
-use super::{Address, Plan};
+use super::{Address, Expectation, Fate, Plan};
 use crate::harness::usage::{Memory, ProcessTime, ThreadTime};
 use crate::harness::watch::Watch;
 
@@ -37,10 +38,14 @@ pub struct Trial<'a> {
 pub struct Measurement {
     /// Its length.
     pub elapsed: Duration,
-    /// The count of messages that came back in it, which is never 0.
+    /// The count of messages that came back in it, or that a route dropped, which is never 0.
     pub messages: u64,
     /// Their times from the intended sending until the arrival.
     pub latency_ns: Histogram<u64>,
+    /// The same for each part of that time, with its length.
+    pub latency_by_interval: Vec<(Duration, Histogram<u64>)>,
+    /// The shares of the messages that the routes drop, and that they rewrite.
+    pub fates: [f64; 2],
     /// The mean time from a write until the broker's ack.
     pub ack_wait_ns: f64,
     /// The generator's thread.
@@ -117,7 +122,8 @@ impl Trial<'_> {
         let (start, verified_before) = (Instant::now(), run.session.tally.verified);
         run.session.tally.latency_ns.reset();
         run.session.ack_wait_ns = 0;
-        run.flow_for(self.duration)?;
+        let settled_before = run.session.tally.settled();
+        let mut latency_by_interval = run.measure_for(self.duration)?;
         // A very short or slow trial still needs one message to divide by.
         let deadline = Instant::now() + self.patience;
         while run.session.tally.verified == verified_before {
@@ -128,7 +134,11 @@ impl Trial<'_> {
             );
         }
 
-        let messages = run.session.tally.verified - verified_before;
+        let messages = run.session.tally.settled() - settled_before;
+        latency_by_interval.retain(|(_, histogram)| !histogram.is_empty());
+        if latency_by_interval.is_empty() {
+            latency_by_interval.push((start.elapsed(), run.session.tally.latency_ns.clone()));
+        }
         let measurement = Measurement {
             elapsed: start.elapsed(),
             messages,
@@ -136,6 +146,9 @@ impl Trial<'_> {
             subject: since(self.subject_pid, subject)?,
             broker: since(self.broker_pid, broker)?,
             latency_ns: run.session.tally.latency_ns.clone(),
+            latency_by_interval,
+            fates: [Fate::Dropped, Fate::Rewritten]
+                .map(|fate| run.session.messages.count(fate) as f64 / VARIANTS as f64),
             ack_wait_ns: run.session.ack_wait_ns as f64 / messages as f64,
             resident_bytes: (self.subject_pid.map(Memory::read).transpose()?)
                 .map(|memory| memory.resident_bytes),
@@ -161,7 +174,7 @@ impl Run<'_> {
         self.watch
             .set_status("waiting for a first message to come back".to_owned());
         let (start, Trial { plan, patience, .. }) = (Instant::now(), self.trial);
-        while !self.session.tally.has_probe {
+        while self.session.tally.last_probe.is_none() {
             ensure!(
                 start.elapsed() < *patience,
                 "nothing that was published on {:?} came back on {:?} within {}{}; \
@@ -171,10 +184,50 @@ impl Run<'_> {
                 humantime::format_duration(*patience),
                 self.foreign_remark(),
             );
-            self.session.send_probe();
-            self.tick(TICK, |session| session.tally.has_probe)?;
+            self.session
+                .send_probes(if matches!(plan.expectation, Expectation::AsProbed) {
+                    VARIANTS
+                } else {
+                    1
+                });
+            self.tick(TICK, |session| session.tally.last_probe.is_some())?;
+        }
+        self.learn_fates()
+    }
+
+    /// A variant counts as dropped once the open path has passed several rounds of probes without it.
+    fn learn_fates(&mut self) -> Result<()> {
+        const ROUNDS: usize = 5;
+        let knows_all = |session: &Session<'_>| session.messages.count(Fate::Dropped) == 0;
+        let deadline = Instant::now() + self.trial.patience;
+        for _ in 0..ROUNDS {
+            let mut first = None;
+            while !knows_all(&self.session)
+                && (first.is_none() || self.session.tally.last_probe < first)
+            {
+                ensure!(
+                    Instant::now() < deadline,
+                    "only the first messages came back; a route that drops repeats cannot be measured"
+                );
+                first.get_or_insert(self.session.send_probes(VARIANTS));
+                self.tick(TICK, knows_all)?;
+            }
         }
         Ok(())
+    }
+
+    /// As [`flow_for`](Self::flow_for). Gives the latencies of each second, or of each hundredth of a long time.
+    fn measure_for(&mut self, time: Duration) -> Result<Vec<(Duration, Histogram<u64>)>> {
+        let count = time.as_secs().clamp(1, 100) as u32;
+        let measure = |_| {
+            let (start, before) = (Instant::now(), self.session.tally.latency_ns.clone());
+            self.flow_for(time / count)?;
+            Ok((
+                start.elapsed(),
+                self.session.tally.latency_ns.clone() - before,
+            ))
+        };
+        (0..count).map(measure).collect()
     }
 
     fn flow_for(&mut self, time: Duration) -> Result<()> {
@@ -213,8 +266,8 @@ impl Run<'_> {
         (self.check_alive)()?;
         if let Some(sequence) = self.session.overdue(self.trial.patience) {
             bail!(
-                "message {sequence} did not come back within {}{}; a route or the broker's queue \
-                 limit dropped it, or it went to a topic outside {:?}",
+                "message {sequence} did not come back within {}{}; the broker's queue limit dropped it, \
+                 or it went to a topic outside {:?}, or a route drops by topic, which takes a --publish without {{key}}",
                 humantime::format_duration(self.trial.patience),
                 self.foreign_remark(),
                 self.trial.plan.filters.join(", "),
@@ -227,7 +280,9 @@ impl Run<'_> {
         match self.session.tally.foreign {
             0 => String::new(),
             count => {
-                format!(", though {count} other payloads did, which a route may have rewritten")
+                format!(
+                    ", though {count} other payloads did, which a route may have rewritten without their header bench-stamp"
+                )
             }
         }
     }

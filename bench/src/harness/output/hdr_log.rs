@@ -1,4 +1,4 @@
-//! Latencies as an HdrHistogram interval log: one tag for each case, one interval for each trial.
+//! Latencies as an HdrHistogram interval log: one tag for each case, one interval for each trial or part of one.
 
 use std::time::Duration;
 

@@ -63,6 +63,13 @@ impl Page {
         }
     }
 
+    /// Adds a plot of nanoseconds by seconds.
+    pub fn over_time(&mut self, title: &str, series: &[Series]) {
+        if let Some(plot) = plot::over_time(series) {
+            self.sections += &section(title, &plot);
+        }
+    }
+
     /// Adds a case to the percentile plot and the log: each trial's length and its nanoseconds.
     pub fn latency<'a>(
         &mut self,
@@ -81,7 +88,8 @@ impl Page {
         &self.latencies
     }
 
-    pub(super) fn to_html(&self) -> String {
+    /// The whole document.
+    pub fn to_html(&self) -> String {
         let mut body = element("h1", &self.title) + &element("pre", self.facts.trim_end());
         if !self.notes.is_empty() {
             let notes: String = self.notes.iter().map(|note| element("li", note)).collect();

@@ -58,6 +58,15 @@ pub fn percentiles(series: &[Series]) -> Option<String> {
     Some(draw(&x, &y, &series, false))
 }
 
+/// A plot of nanoseconds by seconds. `None` if there is nothing to draw.
+pub fn over_time(series: &[Series]) -> Option<String> {
+    let series = drawable(series, |y| y > 0.0);
+    let x = Axis::from_zero("seconds", points(&series).map(|(x, _)| x).reduce(f64::max)?);
+    let y = Axis::decades("latency", points(&series).map(|(_, y)| y), table::time)?;
+    let is_sparse = series.iter().any(|line| line.points.len() < 3);
+    Some(draw(&x, &y, &series, is_sparse))
+}
+
 fn drawable(series: &[Series], has_place: fn(f64) -> bool) -> Vec<Series> {
     let keep = |&(x, y): &(f64, f64)| x.is_finite() && x > 0.0 && y.is_finite() && has_place(y);
     let filtered = series.iter().map(|line| Series {

@@ -5,6 +5,7 @@ use rumqttc::v5::mqttbytes::{QoS, v5};
 
 use super::fault::{Fault, excerpt};
 use super::pace::Schedule;
+use super::script::Script;
 use super::tracker::Tracker;
 use super::traffic::Traffic;
 use super::wire::{self, Frame, Publish};
@@ -31,6 +32,8 @@ pub struct Broker {
     pub tracker: Tracker,
     /// The source stops once it has sent this many messages.
     pub messages_max: u64,
+    /// Takes the place of the generated messages. Each then counts as delivered when it is acknowledged.
+    pub script: Option<Script>,
     window: u16,
     subscribed: bool,
     sink_connected: bool,
@@ -47,6 +50,7 @@ impl Broker {
             ),
             traffic,
             messages_max: u64::MAX,
+            script: None,
             window: load.window,
             subscribed: routing.is_none(),
             sink_connected: routing.is_none(),
@@ -82,8 +86,11 @@ impl Broker {
     /// Appends one batch of messages, as far as the window allows.
     pub fn publish(&mut self, output: &mut Vec<u8>, now_ns: u64) {
         while self.has_room() && output.len() < BATCH_BYTES {
-            self.traffic
-                .encode(self.tracker.record_sent(now_ns), output);
+            let sequence = self.tracker.record_sent(now_ns);
+            match &self.script {
+                None => self.traffic.encode(sequence, output),
+                Some(script) => script.encode(sequence, output),
+            }
         }
     }
 
@@ -120,6 +127,10 @@ impl Broker {
                 let packet_id = self.handle_publish(frame.body, now_ns)?;
                 output.extend_from_slice(&wire::puback(packet_id));
             } else if side == Side::Source && frame.first_byte == wire::PUBACK {
+                if self.script.is_some() && self.tracker.in_flight() > 0 {
+                    self.tracker
+                        .record_delivery(self.tracker.acknowledged(), 0, now_ns)?;
+                }
                 self.tracker.record_ack(wire::parse_puback(frame.body)?)?;
             } else {
                 self.handle_control(side, &frame, output)?;
@@ -132,6 +143,10 @@ impl Broker {
     fn handle_publish(&mut self, body: &[u8], now_ns: u64) -> Result<u16, Fault> {
         let publish = Publish::parse(body)
             .ok_or_else(|| Fault::Protocol("a malformed PUBLISH".to_owned()))?;
+        if let Some(script) = &mut self.script {
+            script.arrivals += 1;
+            return Ok(publish.packet_id);
+        }
         let sequence = payload::claimed_sequence(publish.payload)
             .filter(|&sequence| sequence < self.tracker.sent())
             .ok_or_else(|| Fault::Unknown {
@@ -196,6 +211,9 @@ impl Broker {
     fn handle_subscribe(&mut self, subscribe: v5::Subscribe) -> v5::Packet {
         let id = subscribe.properties.and_then(|properties| properties.id);
         self.traffic.set_subscription_id(id);
+        self.script
+            .iter_mut()
+            .for_each(|script| script.set_subscription_id(id));
         self.subscribed = true;
         let granted = v5::SubscribeReasonCode::Success(QoS::AtLeastOnce);
         v5::Packet::SubAck(v5::SubAck {

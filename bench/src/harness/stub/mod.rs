@@ -11,6 +11,7 @@ mod connection;
 mod fault;
 mod pace;
 pub mod payload;
+mod script;
 mod socket;
 #[cfg(test)]
 mod tests;
@@ -37,6 +38,7 @@ use self::connection::Connection;
 pub use self::fault::{Fault, excerpt};
 use self::pace::Pace;
 pub use self::payload::{PAYLOAD_BYTES_MAX, PAYLOAD_BYTES_MIN, template as payload_template};
+pub use self::script::Script;
 pub use self::socket::Socket;
 pub use self::tracker::{Tracker, check_order};
 pub use self::traffic::{KEYS_MAX, TOPIC_FILTER};
@@ -195,6 +197,19 @@ impl Stub {
         self.pace =
             (shape.rate.map(register).transpose()).context("cannot make a timer for --rate")?;
         Ok(())
+    }
+
+    /// Has the source send these messages. Call it before the peer connects.
+    pub fn play(&mut self, script: Script) {
+        (self.broker.script, self.payload_bytes) = (Some(script), 4 * PAYLOAD_BYTES_MAX);
+    }
+
+    /// How many messages of its script's routes have reached the sink.
+    pub fn script_arrivals(&self) -> u64 {
+        self.broker
+            .script
+            .as_ref()
+            .map_or(0, |script| script.arrivals)
     }
 
     /// Lets the source send no more than this many messages in all.

@@ -97,7 +97,9 @@ impl Traffic {
         if !payload::matches(received.payload, &variant.message.payload, sequence) {
             return Err(altered("payload", received.payload));
         }
-        if received.properties != variant.expected_properties {
+        if received.properties != variant.expected_properties
+            && !is_traced(received.properties, &variant.expected_properties)
+        {
             return Err(altered("properties", received.properties));
         }
         let well_routed = match &variant.expected_topic {
@@ -175,6 +177,16 @@ impl Variant {
         let topic_start = frame.bytes.len() - frame.body.len() + size_of::<u16>();
         self.key_offset = topic_start + TOPIC_PREFIX.len();
     }
+}
+
+/// Whether `found` is `expected` with a `traceparent` added.
+#[cold]
+fn is_traced(found: &[u8], expected: &[u8]) -> bool {
+    const HEADER: &[u8] = b"\x26\0\x0btraceparent\0\x37";
+    let value = found
+        .strip_prefix(expected)
+        .and_then(|rest| rest.strip_prefix(HEADER));
+    value.is_some_and(|value| value.len() == 0x37)
 }
 
 fn topic_of(key: usize) -> String {

@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::cpus::CpuList;
+use super::replay::Replay;
 use super::stub::Ports;
 use super::workload::Routing;
 
@@ -56,6 +57,9 @@ pub struct RouterOptions {
     /// What changes a workload's config.
     #[arg(skip)]
     edit: Option<Arc<Edit>>,
+    /// What takes the place of a workload.
+    #[arg(skip)]
+    pub(crate) replay: Option<Arc<Replay>>,
 }
 
 type Edit = dyn Fn(&str) -> String + Send + Sync;
@@ -111,7 +115,7 @@ pub fn find_router(flag: Option<&Path>) -> Result<PathBuf> {
     };
     ensure!(
         path.is_file(),
-        "there is no router at {}; build it with `cargo build --release --workspace`, or name it with --router",
+        "there is no router at {}; install both programs together, or name it with --router",
         path.display()
     );
     Ok(path)
@@ -142,6 +146,12 @@ impl Subject {
         ports: &[Ports],
         window: u16,
     ) -> Result<Self> {
+        if let Some(replay) = &options.replay {
+            return Self::router(
+                options,
+                &replay.config(ports[0], window, &options.connections),
+            );
+        }
         if let Some(routing) = routing {
             let config = config::render(routing, ports, window, options);
             return Self::router(

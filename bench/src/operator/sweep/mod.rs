@@ -5,6 +5,8 @@ mod report;
 mod shards;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,13 +16,14 @@ use clap::value_parser;
 use self::report::Report;
 use self::shards::Routers;
 use crate::harness::output::OutputOptions;
+use crate::harness::replay::Replay;
 use crate::harness::report::{parse_duration, parse_warmup};
 use crate::harness::stub::Shape;
 use crate::harness::subject::RouterOptions;
 use crate::harness::traffic::TrafficOptions;
 use crate::harness::trial::Trial;
 use crate::harness::watch::Watch;
-use crate::harness::workload::{HEADER_TEMPLATE, TWO_JSON_CONDITIONS, Workload};
+use crate::harness::workload::{HEADER_TEMPLATE, OWN_ROUTES, TWO_JSON_CONDITIONS, Workload};
 
 const WORKLOADS: [&Workload; 2] = [&HEADER_TEMPLATE, &TWO_JSON_CONDITIONS];
 
@@ -31,6 +34,15 @@ pub struct Options {
     #[arg(long, value_name = "NAME", default_value = TWO_JSON_CONDITIONS.name)]
     #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.map(|workload| workload.name)))]
     workload: String,
+    /// Measure the routes of this config, between the stub's source and sink
+    #[arg(short, long, value_name = "FILE", requires = "messages", conflicts_with_all = ["workload", "payload_bytes", "keys", "skew", "sources"])]
+    config: Option<PathBuf>,
+    /// The message lines to send through those routes, in turn
+    #[arg(long, value_name = "FILE", requires = "config")]
+    messages: Option<PathBuf>,
+    /// The receiver that gets them [default: the only one]
+    #[arg(long, value_name = "ID", requires = "config")]
+    receiver: Option<String>,
     /// The counts of messages in flight
     #[arg(
         long,
@@ -65,12 +77,24 @@ pub fn run(options: &Options) -> Result<()> {
         repeats,
         ..
     } = *options;
-    let Routers(routers) = &options.routers;
-    routers[0].executable()?;
+    let mut routers = options.routers.0.clone();
+    let executable = routers[0].executable()?;
     options.output.check()?;
     let workload = (WORKLOADS.into_iter())
         .find(|workload| workload.name == options.workload)
-        .expect("the flag takes only these names");
+        .filter(|_| options.config.is_none())
+        .unwrap_or(&OWN_ROUTES);
+    if let Some((config, messages)) = options.config.as_ref().zip(options.messages.as_ref()) {
+        let replay = Arc::new(Replay::read(
+            &executable,
+            config,
+            options.receiver.as_deref(),
+            messages,
+        )?);
+        routers
+            .iter_mut()
+            .for_each(|router| router.replay = Some(replay.clone()));
+    }
     let shape = Shape {
         rate: None,
         skew: options.traffic.skew,

@@ -48,6 +48,9 @@ struct Traffic {
     payload_bytes: usize,
     keys: u32,
     skew: f64,
+    /// The count of the user's own messages. `payload_bytes` is then their mean.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message_lines: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -96,16 +99,20 @@ impl Report {
             .collect();
         let (router, window) = grid[choice.recommended];
         let load = options.traffic.load(window);
+        let script = router.replay.as_ref().map(|replay| replay.script.size());
+        let mut notes = notes(&cases, &choice, options.repeats);
+        notes.extend(ends_note(&runs[choice.recommended].1[0]));
         Self {
             setup: Setup::of_several_shard_counts(router),
             load: Traffic {
-                payload_bytes: load.payload_bytes,
+                payload_bytes: script.map_or(load.payload_bytes, |(_, mean_bytes)| mean_bytes),
+                message_lines: script.map(|(count, _)| count),
                 keys: load.keys,
                 skew: options.traffic.skew,
             },
             repeats: options.repeats,
             duration_seconds: options.duration.as_secs_f64(),
-            notes: notes(&cases, &choice, options.repeats),
+            notes,
             recommendation: Recommendation::new(
                 router,
                 &cases[choice.recommended],
@@ -158,11 +165,18 @@ impl Report {
             payload_bytes,
             keys,
             skew,
+            message_lines,
         } = self.load;
+        let messages = match message_lines {
+            Some(count) => format!(
+                "{count} message lines of {payload_bytes} B on average; latency to the source's ack"
+            ),
+            None => format!("{payload_bytes} B JSON, {keys} keys, skew {skew}"),
+        };
         let (setup, workload) = (&self.setup, self.cases[0].summary.workload);
         format!(
             "{setup}\n\
-             Load:   {workload}, MQTT 5, QoS 1, {payload_bytes} B JSON, {keys} keys, skew {skew}\n\
+             Load:   {workload}, MQTT 5, QoS 1, {messages}\n\
              Method: closed loop, medians of {} interleaved trials of {} s",
             self.repeats, self.duration_seconds
         )
@@ -211,6 +225,14 @@ fn notes(cases: &[Case], choice: &Choice, repeats: u16) -> Vec<String> {
     notes
 }
 
+/// What the user's own routes did, as a rate means little if they drop or dead-letter most messages.
+fn ends_note(trial: &Measurement) -> Option<String> {
+    let shares = (trial.ends.iter())
+        .map(|(end, &count)| format!("{:.1} {end}", 100.0 * count as f64 / trial.verified as f64));
+    (!trial.ends.is_empty())
+        .then(|| format!("Of 100 messages: {}.", Vec::from_iter(shares).join(", ")))
+}
+
 impl Case {
     fn row(&self) -> [String; 9] {
         let summary = &self.summary;
@@ -254,6 +276,10 @@ impl Recommendation {
             ),
             ("routes[].policy.max_in_flight", window.to_string()),
         ];
+        if router.replay.is_some() {
+            // The source need not be MQTT, and the stub kept to the window by itself.
+            config.remove(1);
+        }
         if router.connections != "single" {
             config.push(("sessions[].connections", router.connections.clone()));
         }

@@ -12,7 +12,7 @@ pub use self::lease::{ClusterSettings, LeaseStore};
 use super::database::Database;
 use crate::message::Limits;
 
-/// The `bridge`, `http` and `stores` sections.
+/// The `bridge`, `http`, `stores` and `telemetry` sections.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// The router's name.
@@ -47,6 +47,26 @@ pub struct Settings {
     pub managed_subscriptions: StoreLocation,
     /// The HTTP servers.
     pub http: HttpSettings,
+    /// Where traces go, if anywhere.
+    pub telemetry: Option<Telemetry>,
+}
+
+/// The export of OpenTelemetry traces.
+#[derive(Clone, PartialEq)]
+pub struct Telemetry {
+    /// Where spans are posted.
+    pub traces_url: String,
+    /// The share of the messages without a trace that get one.
+    pub sample_ratio: f64,
+    /// For each request.
+    pub headers: Vec<(String, String)>,
+}
+
+/// The headers may hold a secret.
+impl std::fmt::Debug for Telemetry {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.traces_url.fmt(formatter)
+    }
 }
 
 impl Settings {
@@ -73,6 +93,7 @@ impl Default for Settings {
             lease: LeaseStore::Embedded(StoreLocation::DataDir),
             managed_subscriptions: StoreLocation::DataDir,
             http: HttpSettings::default(),
+            telemetry: None,
         }
     }
 }

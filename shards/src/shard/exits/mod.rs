@@ -15,6 +15,7 @@ use super::mail::writer::Writer;
 use super::pass::Pass;
 use super::work::{Delivery, Ending, Job, Message, Origin, Waiter};
 use crate::observe::metrics::{Detail, LegTally, RouteMetrics, RouteSnapshot, Stage};
+use crate::observe::trace::{Context, Outcome, Tracer};
 use crate::store::{DeadLetter, FailedIn, StoreError, original_of};
 use crate::topology::{LegIndex, RouteIndex, Topology};
 
@@ -27,10 +28,11 @@ pub(super) struct Exits {
     legs: TiVec<LegIndex, LegTally>,
     /// For messages that no route takes.
     unclaimed: RouteMetrics,
+    tracer: Option<Tracer>,
 }
 
 impl Exits {
-    pub fn new(handoff: Handoff, writer: Box<dyn Writer + Send>) -> Self {
+    pub fn new(handoff: Handoff, writer: Box<dyn Writer + Send>, tracer: Option<Tracer>) -> Self {
         Self {
             handoff,
             writer,
@@ -38,6 +40,7 @@ impl Exits {
             metrics: TiVec::new(),
             legs: TiVec::new(),
             unclaimed: RouteMetrics::default(),
+            tracer,
         }
     }
 
@@ -71,6 +74,11 @@ impl Exits {
     #[inline(always)]
     pub fn metrics(&mut self, route: RouteIndex) -> &mut RouteMetrics {
         &mut self.metrics[route]
+    }
+
+    #[inline(always)]
+    pub fn tracer(&mut self) -> Option<&mut Tracer> {
+        self.tracer.as_mut()
     }
 
     pub fn legs(&self) -> &TiVec<LegIndex, LegTally> {
@@ -114,6 +122,29 @@ impl Exits {
             1,
         );
         self.handoff.complete(delivery.message.origin, Ending::Safe);
+        if self.tracer.is_some() {
+            let outcome = match delivery.message.origin.waiter {
+                Waiter::Outbox { .. } => Outcome::DeliveredFromOutbox,
+                _ => Outcome::Delivered,
+            };
+            self.trace(delivery, outcome, pass);
+        }
+    }
+
+    #[inline(never)]
+    fn trace(&mut self, delivery: &Delivery, outcome: Outcome, pass: Pass<'_>) {
+        if let Some(tracer) = &mut self.tracer
+            && let Some(parent) = Context::sampled_in(&delivery.message.envelope)
+        {
+            let leg = pass.topology.leg(delivery.leg);
+            let place = (&pass.topology.routes[leg.route].route, Some(&leg.binding));
+            tracer.record(
+                parent,
+                place,
+                [delivery.message.received, pass.now.moment],
+                outcome,
+            );
+        }
     }
 
     #[inline]
@@ -216,6 +247,7 @@ impl Exits {
         attempts: u32,
         pass: Pass<'_>,
     ) {
+        self.trace(&delivery, Outcome::Failed(reason.code), pass);
         // A redrive would send the token when it is long stale.
         delivery.message.strip_fence();
         self.legs[delivery.leg].last_ending = pass.now.moment;

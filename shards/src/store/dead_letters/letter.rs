@@ -57,7 +57,20 @@ pub struct DeadLetter {
 /// The annotation of a letter that failed in delivery and has not been through its processors.
 const REDO: &str = "shardbridge.redo";
 
+/// The annotation of a letter whose message a user has replaced.
+const EDITED: &str = "shardbridge.edited";
+
 impl DeadLetter {
+    /// Whether a user has replaced its message, which is then no raw input, whatever its reason.
+    pub fn is_edited(&self) -> bool {
+        self.envelope.annotation(EDITED).is_some()
+    }
+
+    /// Makes it [edited](Self::is_edited).
+    pub fn set_edited(&mut self) {
+        self.envelope.annotate(EDITED, "yes");
+    }
+
     /// How much of its route it must go through again, if it failed in delivery. `None` if it is as it was to be sent.
     pub fn redo(&self) -> Option<Redo> {
         match self.envelope.annotation(REDO)?.as_str()? {
@@ -67,7 +80,7 @@ impl DeadLetter {
     }
 
     /// One that fails again stays what it was.
-    pub(crate) fn set_redo(&mut self, redo: Redo) {
+    pub fn set_redo(&mut self, redo: Redo) {
         if self.redo().is_none() {
             self.envelope.annotate(
                 REDO,

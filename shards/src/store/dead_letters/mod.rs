@@ -68,6 +68,26 @@ impl DeadLetters {
         self.shelf.append(shard, letters)
     }
 
+    /// Adds `letter` and then removes the entry `old`, so a crash leaves both rather than neither. Gives the new id,
+    /// unless that entry is gone already. Its serial must be its own.
+    pub fn replace(&self, old: EntryId, letter: DeadLetter) -> Result<Option<EntryId>, StoreError> {
+        let file = self.shelf.files().first().copied().unwrap_or_default();
+        let (serial, mut after) = (letter.serial, self.shelf.last_id(file)?);
+        self.append(0, &[letter])?;
+        self.remove(&[old])?;
+        loop {
+            let scanned = self.shelf.scan(file, after.0 + 1..=i64::MAX as u64)?;
+            let Some(&(last, _)) = scanned.last() else {
+                return Ok(None);
+            };
+            let mut entries = scanned.into_iter().filter_map(|(_, entry)| entry.ok());
+            if let Some(entry) = entries.find(|entry| entry.letter.serial == serial) {
+                return Ok(Some(entry.id));
+            }
+            after = last;
+        }
+    }
+
     /// The entries that `filter` selects, oldest first, beginning behind `after`.
     ///
     /// For a page, `take` some and pass the last id as the next `after`. The iterator holds a few

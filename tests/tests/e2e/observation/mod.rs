@@ -3,6 +3,8 @@
 mod api;
 mod dashboard;
 mod demo;
+mod grafana;
 mod latency;
 mod metrics;
 mod tap;
+mod traces;

@@ -1,15 +1,15 @@
 // The list of dead letters, and the changes to it.
 
 /** @import { Entry, Status } from "./types" */
-import { describe, get, request } from "./api.js";
+import { describe, get, request, storedKey } from "./api.js";
 import { byId, confirmed, control, empty, html, offer, onActions, onSubmit, pager, pill, row, show, table } from "./dom.js";
-import { count, size } from "./format.js";
+import { size } from "./format.js";
 import * as letter from "./letter.js";
-
-/** @typedef {Record<string, string | number | string[]>} Selection */
+import { report } from "./notices.js";
+import * as redrive from "./redrive.js";
 
 const PAGE = 25;
-const TIME = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const TIME = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" });
 
 /** @type {Record<string, string | number>} */
 let filter = {};
@@ -25,10 +25,11 @@ export function update({ routes }) {
   offer("dlq-reasons", [...new Set(routes.flatMap((route) => Object.keys(route.dead_lettered_by_reason)))].sort());
 }
 
-/** @returns {Promise<void>} */
-export async function load() {
+/** @param {boolean} isRoutine Then rows that are under the pointer stay as they are. @returns {Promise<void>} */
+export async function load(isRoutine = false) {
+  if (isRoutine && document.querySelector("#dlq-entries tbody:hover")) return;
   const thisLoad = ++latestLoad;
-  const query = new URLSearchParams({ ...filter, limit: String(PAGE + 1) });
+  const query = queryOf({ ...filter, limit: PAGE + 1 });
   if (cursors.length) query.set("after", cursors[cursors.length - 1]);
   /** @type {{ entries: Entry[] | null, error: string | null }} */
   const page = await get(`dlq?${query}`).catch((error) => ({ entries: null, error: describe(error) }));
@@ -59,30 +60,25 @@ function entryRow(entry) {
   ], { "data-action": "open", "data-id": entry.id });
 }
 
-/** @param {string} tone @param {string} text */
-function report(tone, text) {
-  byId("dlq-outcome").className = `notice ${tone}`;
-  show("dlq-outcome", text);
+/** Counts first, so that the question is exact, and nothing that arrives after it is sent. */
+async function redriveMatches() {
+  applyFilter();
+  const selection = filter;
+  try {
+    /** @type {{ count: number, horizon: string[] }} */
+    const { count: matches, horizon } = await get(`dlq/count?${queryOf(selection)}`);
+    if (!matches) return report("warn", "No dead letter matches the filter.");
+    const conditions = Object.entries(selection).map(([name, value]) =>
+      name === "since_unix_ms" ? `since ${TIME.format(Number(value))}` : `with ${name} "${value}"`);
+    const question = `Redrive ${matches.toLocaleString("en")} dead letter${matches === 1 ? "" : "s"} ${conditions.join(" and ") || "(the whole queue)"}?`;
+    if (await confirmed(question, "Redrive")) await redrive.start({ ...selection, horizon });
+  } catch (error) {
+    report("bad", `Cannot count the dead letters: ${describe(error)}`);
+  }
 }
 
-/** @param {Selection} selection @param {string} [route] In place of each entry's own. */
-async function redrive(selection, route) {
-  report("accent", "Redriving…");
-  try {
-    const text = await request("POST", "dlq/redrive", JSON.stringify({ selection, all: true, to_route: route }));
-    const lines = text.trim().split("\n").map((line) => JSON.parse(line));
-    /** @type {[string, number][]} */
-    const tally = Object.entries(lines.findLast((line) => line.progress)?.progress ?? {});
-    const ends = tally.filter(([, number]) => number > 0);
-    const fault = lines.at(-1).error ?? lines.find((line) => line.skipped)?.skipped.why;
-    const summary = ends.map(([end, number]) => `${count(number)} ${end.replace("_", " ")}`).join(", ") || "nothing was sent";
-    const isClean = !fault && ends.every(([end]) => end === "delivered");
-    report(isClean ? "good" : "warn", `Redrive: ${summary}${fault ? `; ${fault}` : ""}.`);
-  } catch (error) {
-    report("bad", `The redrive did not finish: ${describe(error)}`);
-  }
-  await load();
-}
+/** @param {Record<string, string | number>} fields */
+const queryOf = (fields) => new URLSearchParams(Object.entries(fields).map(([name, value]) => [name, String(value)]));
 
 /** @param {string} id */
 async function remove(id) {
@@ -106,14 +102,14 @@ function applyFilter() {
 
 onSubmit("dlq-filter", applyFilter);
 byId("dlq-filter").addEventListener("change", applyFilter);
-byId("dlq-redrive").addEventListener("click", async () => {
-  const which = Object.keys(filter).length ? "that matches the filter" : "in the queue";
-  if (await confirmed(`Redrive every dead letter ${which}, on all pages?`, "Redrive")) await redrive(filter);
-});
+byId("dlq-redrive").addEventListener("click", redriveMatches);
+// After Back, a browser may fill the form in again, and tells of that by no other event.
+addEventListener("pageshow", () => setTimeout(() => storedKey() !== null && applyFilter()));
+addEventListener("dlq-changed", () => load());
 onActions("dlq-entries", {
   open(id) {
     const entry = entries.find((entry) => entry.id === id);
-    if (entry) letter.open(entry, { redrive: (route) => redrive({ ids: [id] }, route), remove: () => remove(id) });
+    if (entry) letter.open(entry, remove);
   },
   previous() {
     cursors.pop();

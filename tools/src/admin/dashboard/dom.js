@@ -84,10 +84,13 @@ export function onSubmit(id, handle) {
   });
 }
 
-/** Sets the options of a select or a data list, and keeps the choice. @param {string} id @param {string[]} values */
-export function offer(id, values) {
+/**
+ * Sets the options of a select or a data list, and keeps the choice.
+ * @param {string} id @param {string[]} values @param {string} [none] The label of a first option, whose value is empty.
+ */
+export function offer(id, values, none) {
   const chosen = control(id).value;
-  patch(byId(id), values.map((value) => html("option", { value }, value)));
+  show(id, none && html("option", { value: "" }, none), ...values.map((value) => html("option", { value }, value)));
   if (values.includes(chosen)) control(id).value = chosen;
 }
 

@@ -2,7 +2,7 @@
 
 /** @import { Explanation } from "./types" */
 import { describe, postToRoute } from "./api.js";
-import { byId, control, html, onSubmit, pill, show } from "./dom.js";
+import { byId, control, empty, html, onSubmit, pill, show } from "./dom.js";
 import { count } from "./format.js";
 
 const OUTCOMES = {
@@ -15,6 +15,11 @@ const ITEMS_MAX = 200;
 
 /** Only the latest request may draw. */
 let latestRun = 0;
+/** Whether the answer on the page is for the message on the page. */
+let isAnswered = false;
+
+/** Asks again, as the route or its rules may have changed. */
+export const refresh = () => isAnswered && run();
 
 /** Opens the view with this message. @param {string} route Empty for the one that is chosen. @param {string} message */
 export function explain(route, message) {
@@ -26,6 +31,7 @@ export function explain(route, message) {
 
 async function run() {
   const thisRun = ++latestRun;
+  isAnswered = true;
   const parts = await postToRoute(control("explain-route").value, "explain", control("explain-message").value).then(
     (text) => answer(JSON.parse(text)),
     (error) => [html("p", { class: "notice bad" }, html("b", {}, "Cannot explain this"), describe(error))],
@@ -57,6 +63,12 @@ function step({ stage, name, verdict, checks }) {
 }
 
 onSubmit("explain-form", run);
+byId("explain-route").addEventListener("change", refresh);
+byId("explain-message").addEventListener("input", () => {
+  if (!isAnswered) return;
+  [isAnswered, latestRun] = [false, latestRun + 1];
+  show("explanation", empty("The message has changed. Press Explain."));
+});
 byId("explain-message").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) run();
 });

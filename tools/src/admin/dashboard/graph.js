@@ -21,7 +21,6 @@ export const ROUTES_MAX = 8;
 const BINDINGS_MAX = 16;
 const BINDINGS_PER_ROUTE_MIN = 3;
 const LINK_STATES_BEST_FIRST = ["standby", "idle", "up", "down", "broken"];
-const ROUTE_STATES_WORST_FIRST = ["stalled", "paused", "running"];
 
 /** @param {Topology} topology @param {Status} status @param {View} view */
 export function build(topology, status, view) {
@@ -42,10 +41,11 @@ export function build(topology, status, view) {
     const { some, others } = choose(bindings, live, room, view.bindingPages.get(route.id) ?? 0);
     const height = Math.max(1, some.length + Math.sign(others.length));
     const [isPaused, isRunning] = [live.state === "paused", live.state === "running"];
+    const holdup = live.held_up_by && `held up by ${live.held_up_by}`;
     const node = {
-      column: 1, row: rows + (height - 1) / 2, id: route.id, cause: live.stall,
-      note: isRunning ? `${rate(flow)}/s` : `${live.state} · ${count(held(live))} held`,
-      tone: isRunning ? toneOf(flow) : isPaused ? "warn" : "bad",
+      column: 1, row: rows + (height - 1) / 2, id: route.id, cause: live.stall ?? holdup,
+      note: isRunning ? holdup ?? `${rate(flow)}/s` : `${live.state} · ${count(held(live))} held`,
+      tone: isPaused || holdup ? "warn" : isRunning ? toneOf(flow) : "bad",
       button: { action: isPaused ? "resume" : "pause", label: isPaused ? "Resume" : "Pause", route: route.id },
     };
     nodes.push(node);
@@ -90,33 +90,29 @@ export const held = (route) => Math.max(route.in_flight, sum(route.bindings.map(
 /** @param {number} flow */
 const toneOf = (flow) => (flow > 0 ? "good" : "");
 
-/** The routes and bindings that the filter names, those in trouble first. @param {Topology} topology @param {Status} status @param {string} filter */
+/** The routes and bindings that the filter names. Their order is the config's, so that no button moves. @param {Topology} topology @param {Status} status @param {string} filter */
 function matching(topology, status, filter) {
   const lives = new Map(status.routes.map((route) => [route.id, route]));
   const wanted = filter.trim().toLowerCase();
   /** @param {string[]} ids */
   const isNamed = (...ids) => ids.some((id) => id.toLowerCase().includes(wanted));
-  const routes = topology.routes.flatMap((route) => {
+  return topology.routes.flatMap((route) => {
     const [live, isWhole] = [lives.get(route.id), isNamed(route.id, route.receiver_id)];
     const bindings = isWhole ? route.bindings : route.bindings.filter(({ id, sender_id }) => isNamed(id, sender_id));
     return live && (isWhole || bindings.length) ? [{ route, live, bindings }] : [];
   });
-  // On a single page nothing is hidden, so nothing has to move.
-  if (routes.length <= ROUTES_MAX) return routes;
-  return routes.sort((a, b) => ROUTE_STATES_WORST_FIRST.indexOf(a.live.state) - ROUTE_STATES_WORST_FIRST.indexOf(b.live.state));
 }
 
 /**
- * One page of a route's bindings, ranked by stall and then by deliveries, and shown in the config's order.
+ * One page of a route's bindings.
  * @param {Topology["routes"][0]["bindings"]} bindings @param {Status["routes"][0]} live @param {number} room @param {number} page
  */
 function choose(bindings, live, room, page) {
   const parts = new Map(live.bindings.map((part) => [part.id, part]));
-  const all = bindings.map((binding, position) => ({ ...binding, position, part: parts.get(binding.id) }));
+  const all = bindings.map((binding) => ({ ...binding, part: parts.get(binding.id) }));
   if (all.length <= room + 1) return { some: all, others: [] };
-  all.sort((a, b) => Number(!a.part?.stall) - Number(!b.part?.stall) || (b.part?.delivered ?? 0) - (a.part?.delivered ?? 0));
   const some = all.splice((page % Math.ceil(all.length / room)) * room, room);
-  return { some: some.sort((a, b) => a.position - b.position), others: all };
+  return { some, others: all };
 }
 
 /** Each link on the shard where it fares worst. @param {Link[]} links */

@@ -27,6 +27,7 @@ function draw(status) {
   const route = status.routes.find(({ id }) => id === control("latency-route").value);
   const series = STAGES.flatMap((stage) => (route?.latency[stage.name] ? [{ ...stage, latency: route.latency[stage.name] }] : []));
   show("latency-window", `Last ${age(status.latency_seconds)}`);
+  if (!status.records_latency) return show("latency", empty("Latency is not recorded, as the config has `bridge.record_latency: false`."));
   if (!series.length) return show("latency", empty("No message has taken this route lately."));
   const rows = series.map(({ label, tone, meaning, latency }) => row([
     html("span", { title: meaning }, html("span", { class: `dot ${tone}` }), label),

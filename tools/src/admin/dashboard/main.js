@@ -4,9 +4,13 @@
 import { Refusal, describe, get, request, storeKey, storedKey } from "./api.js";
 import * as dlq from "./dlq.js";
 import { byId, control, dialog, offer, onSubmit, pill, show } from "./dom.js";
-import { sum } from "./format.js";
+import * as explanation from "./explain.js";
+import { age, sum } from "./format.js";
 import * as latency from "./latency.js";
+import { report } from "./notices.js";
+import * as problems from "./problems.js";
 import { record } from "./rates.js";
+import * as redrive from "./redrive.js";
 import * as shards from "./shards.js";
 import * as summary from "./summary.js";
 import * as graph from "./topology.js";
@@ -18,6 +22,8 @@ const PARTS_PER_TICK = 500;
 const TICKS_MAX = 10;
 /** For the topology and the dead letters, which cost the router more. */
 const SLOW_INTERVAL_MS = 5000;
+/** An answer that takes longer leaves the figures out of date. */
+const LATE_MS = 1500;
 
 let view = VIEWS[0];
 /** @type {Status | null} */
@@ -27,35 +33,56 @@ let topology = { links: [], routes: [] };
 let topologyText = "";
 let [topologyDueMs, dlqDueMs] = [0, 0];
 let ticksLeft = 0;
-let [isPolling, isListing] = [false, false];
+/** When the open poll began. @type {number | null} */
+let polledMs = null;
+let isListing = false;
 
 function tick() {
+  const waitedMs = polledMs === null ? 0 : performance.now() - polledMs;
+  if (waitedMs > LATE_MS && status) showSilence(`the router has not answered for ${age(waitedMs / 1000)}`);
   if (--ticksLeft <= 0) poll();
 }
 
 async function poll() {
   const key = storedKey();
-  if (isPolling || document.hidden || key === null) return;
-  isPolling = true;
+  if (polledMs !== null || document.hidden || key === null) return;
+  polledMs = performance.now();
   try {
     if (performance.now() >= topologyDueMs) await loadTopology();
     /** @type {Status} */
     const latest = await get("status");
-    if (key === storedKey()) accept(latest);
+    if (key !== storedKey()) return;
+    accept(latest);
+    await redrive.follow();
   } catch (error) {
     if (key === storedKey()) fail(error);
   } finally {
-    isPolling = false;
+    polledMs = null;
   }
 }
 
 async function loadTopology() {
   const text = await request("GET", "topology");
   topologyDueMs = performance.now() + SLOW_INTERVAL_MS;
+  if (view === "explain") explanation.refresh();
   if (text === topologyText) return;
   [topologyText, topology] = [text, JSON.parse(text)];
   const routes = topology.routes.map((route) => route.id);
   for (const id of ["latency-route", "explain-route", "letter-route", "dlq-routes"]) offer(id, routes);
+  offer("shards-route", routes, "All routes");
+}
+
+async function reload() {
+  control("reload").disabled = true;
+  try {
+    await request("POST", "reload");
+    report("good", "The config was reloaded.");
+  } catch (error) {
+    report("bad", `The reload failed: ${describe(error)}`);
+  }
+  control("reload").disabled = false;
+  topologyDueMs = 0;
+  poll();
 }
 
 /** @param {Status} latest */
@@ -67,6 +94,7 @@ function accept(latest) {
   showApp(true);
   showOffline("");
   summary.update(status);
+  problems.update(status);
   dlq.update(status);
   draw();
 }
@@ -77,7 +105,12 @@ function fail(error) {
     return signOut(error.status === 401 ? "The router does not accept this key." : `Refused: ${error.message}.`);
   }
   showApp(true);
-  showOffline(`No live figures: ${describe(error)}. The page keeps trying.`);
+  showSilence(describe(error));
+}
+
+/** @param {string} cause */
+function showSilence(cause) {
+  showOffline(`No live figures: ${cause}. The page keeps trying.`);
   show("instance", pill("bad", "unreachable"));
 }
 
@@ -101,7 +134,7 @@ function draw() {
     shards.update(status);
   } else if (view === "dlq" && !isListing && performance.now() >= dlqDueMs) {
     isListing = true;
-    dlq.load().finally(() => ([isListing, dlqDueMs] = [false, performance.now() + SLOW_INTERVAL_MS]));
+    dlq.load(true).finally(() => ([isListing, dlqDueMs] = [false, performance.now() + SLOW_INTERVAL_MS]));
   }
 }
 
@@ -129,6 +162,7 @@ function followAddress() {
     link.ariaCurrent = name === view ? "page" : null;
   }
   dlqDueMs = 0;
+  if (view === "explain") explanation.refresh();
   draw();
 }
 
@@ -152,6 +186,7 @@ byId("sign-out").addEventListener("click", () => {
   // This also drops the messages that the page holds.
   location.reload();
 });
+byId("reload").addEventListener("click", reload);
 addEventListener("hashchange", followAddress);
 addEventListener("resize", draw);
 setInterval(tick, STATUS_INTERVAL_MS);

@@ -14,7 +14,7 @@ const ASSETS: [&[(&str, &str, &str)]; 3] = [
     files!("text/css": "base.css", "views.css"),
     files!("text/javascript":
         "api.js", "dlq.js", "dom.js", "explain.js", "format.js", "graph.js", "latency.js", "letter.js",
-        "main.js", "rates.js", "shards.js", "summary.js", "topology.js"
+        "main.js", "notices.js", "problems.js", "rates.js", "redrive.js", "shards.js", "summary.js", "topology.js"
     ),
 ];
 

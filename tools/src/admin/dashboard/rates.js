@@ -16,6 +16,7 @@ export function record(status) {
   const [last, timeMs, counters] = [samples.at(-1), performance.now(), new Map()];
   for (const route of status.routes) {
     for (const name of ROUTE_COUNTERS) counters.set(`route\0${route.id}\0${name}`, route[name]);
+    route.routed_by_shard.forEach((routed, shard) => counters.set(`route\0${route.id}\0shard ${shard}`, routed));
     for (const binding of route.bindings) counters.set(`binding\0${route.id}\0${binding.id}`, binding.delivered);
   }
   status.shards.forEach((shard, number) => {
@@ -30,7 +31,7 @@ export function record(status) {
  * A counter's growth in a second, or NaN before the second sample.
  * @param {"route" | "binding" | "shard"} kind
  * @param {string | number} owner A route's id or a shard's number.
- * @param {string} name A counter's name or a binding's id.
+ * @param {string} name A counter's name, a binding's id, or `shard N` for what a route has had routed there.
  */
 export function perSecond(kind, owner, name) {
   if (samples.length < 2) return NaN;

@@ -1,13 +1,11 @@
-// The top of the page: the instance, its totals, and what needs attention.
+// The top of the page: the instance, and its totals.
 
-/** @import { Route, Status, Stranded } from "./types" */
+/** @import { Status } from "./types" */
 import { html, pill, show, svg } from "./dom.js";
-import { age, count, counted, rate, sum } from "./format.js";
-import { held } from "./graph.js";
+import { age, count, rate, sum } from "./format.js";
 import { ROUTE_COUNTERS, perSecond } from "./rates.js";
 
 const HISTORY_MAX = 60;
-const PROBLEMS_MAX = 5;
 const TILES = {
   received: ["Received by routes", "accent"],
   delivered: ["Delivered", "good"],
@@ -32,15 +30,21 @@ export function update(status) {
   const flows = ROUTE_COUNTERS.map((name) => {
     const [label, tone] = TILES[name];
     const value = sum(routes.map((route) => perSecond("route", route.id, name)));
-    return tile(label, tone, value, "/s", `${count(sum(routes.map((route) => route[name])))} in all`);
+    const note = name === "dead_lettered" ? `${count(status.in_dlq ?? 0)} in the queue` : `${count(sum(routes.map((route) => route[name])))} since the start`;
+    return tile(label, tone, value, "/s", note);
   });
-  const inFlight = sum(routes.map((route) => route.in_flight));
-  show("tiles", ...flows, tile("In flight", "violet", inFlight, "", `${count(status.in_outbox)} in the outbox`));
+  show("tiles", ...flows, waiting(status));
+}
 
-  const found = problems(status);
-  show("problems",
-    ...found.slice(0, PROBLEMS_MAX).map(([tone, title, cause]) => html("li", { class: tone }, html("b", {}, title), cause)),
-    found.length > PROBLEMS_MAX && html("li", {}, `And ${count(found.length - PROBLEMS_MAX)} more, which \`shardbridge status\` lists.`));
+/** All that is undelivered: an outbox counts whole, though only part of it is read at a time. @param {Status} status */
+function waiting({ routes, outboxes, in_outbox, cluster }) {
+  const stored = new Map(outboxes.map((outbox) => [outbox.binding, outbox.messages]));
+  const bindings = routes.flatMap((route) => route.bindings);
+  const inMemory = sum(bindings.map(({ id, backlog }) => Math.max(0, backlog - (stored.get(id) ?? 0))));
+  const inOutbox = cluster.outbox ? sum(cluster.outbox.backlogs.map(({ messages }) => messages)) : in_outbox;
+  const hasMore = bindings.some((binding) => binding.left_at_source) || routes.some((route) => route.held_up_by);
+  const note = hasMore ? "and more at the source" : `${count(inOutbox)} in the ${cluster.outbox ? "shared " : ""}outbox`;
+  return tile("Waiting", "violet", inMemory + inOutbox, "", note);
 }
 
 /** @param {string} label @param {string} tone @param {number} value @param {string} unit @param {string} note */
@@ -56,35 +60,4 @@ function tile(label, tone, value, unit, note) {
     svg("svg", { viewBox: "0 0 100 30", preserveAspectRatio: "none", "aria-hidden": "true" },
       history.length > 1 && svg("polygon", { points: `0,30 ${points} 100,30` }),
       history.length > 1 && svg("polyline", { points })));
-}
-
-/** @param {Status} status @returns {string[][]} A tone, a title and a cause each, the worst first. */
-function problems({ routes, links, outboxes, cluster }) {
-  const faulty = new Map(links.filter(({ state }) => state === "down" || state === "broken").map((link) => [link.name, link]));
-  const dropping = new Map(links.filter((link) => link.broker_drops).map((link) => [link.name, link.broker_drops ?? 0]));
-  return [
-    ...(cluster.store_error ? [["bad", "The lease store does not answer", cluster.store_error]] : []),
-    ...[...faulty.values()].map((link) => ["bad", `Link ${link.name} is ${link.state}`, link.cause ?? ""]),
-    ...routes.filter((route) => route.state === "stalled").map(stall),
-    ...[...dropping].map(([name, drops]) =>
-      ["bad", `The broker of ${name} has dropped ${counted(drops, "message")}`, "For this client or others, since the link opened. Raise its queue limit"]),
-    ...cluster.stranded.map(stranded),
-    ...outboxes.filter((outbox) => outbox.orphaned)
-      .map((outbox) => ["warn", `No route delivers to ${outbox.binding}`, `${counted(outbox.messages, "message")} in its outbox`]),
-    ...routes.filter((route) => route.state === "paused")
-      .map((route) => ["warn", `Route ${route.id} is paused`, `${count(held(route))} waiting`]),
-  ];
-}
-
-/** @param {Route} route */
-function stall(route) {
-  const rest = route.bindings.some((binding) => binding.left_at_source) ? ", and the rest at the source" : "";
-  return ["bad", `Route ${route.id} is stalled`, `${count(held(route))} waiting${rest}; ${route.stall}`];
-}
-
-/** @param {Stranded} backlog */
-function stranded({ instance_id, data_dir, messages, bindings, as_of }) {
-  const parts = bindings.map((binding) => `${count(binding.messages)} for ${binding.id}`).join(", ");
-  return ["bad", `${counted(messages, "message")} stranded on replica ${instance_id}`,
-    `${parts}, as of ${as_of}. Start a replica on ${data_dir}, or if that is gone for good, run \`shardbridge forget-backlog\``];
 }

@@ -6,11 +6,16 @@ import { describe, postToRoute } from "./api.js";
 import { byId, control, empty, html, onActions, pager, show, svg } from "./dom.js";
 import { count, counted } from "./format.js";
 import { ROUTES_MAX, build } from "./graph.js";
+import { report } from "./notices.js";
 
 const HEADINGS = ["Receivers", "Routes", "Bindings", "Senders"];
 /** Where each column starts and ends, as parts of the width. */
 const COLUMNS = [[0, 0.15], [0.22, 0.45], [0.52, 0.78], [0.85, 1]];
-const [WIDTH_MIN, TOP, ROW_HEIGHT, NODE_HEIGHT] = [820, 26, 56, 47];
+const [GRAPH_WIDTH_MIN, TOP, ROW_GAP, NODE_HEIGHT] = [820, 26, 9, 47];
+/** Names are never cut, so a node is as high as the page's longest needs. These follow `.node` in the style sheet. */
+const [LETTER_WIDTH, LINE_HEIGHT, NODE_PADDING, BUTTON_WIDTH] = [7.6, 17, 40, 72];
+
+/** @typedef {{ width: number, nodeHeight: number }} Frame */
 
 /** @type {View} */
 const view = { filter: "", page: 0, bindingPages: new Map() };
@@ -30,27 +35,42 @@ function draw(topology, status) {
   show("topology-size", `${counted(topology.routes.length, "route")}, ${counted(bindings.size, "binding")}`);
   if (!matches) return show("topology", empty(view.filter ? "Nothing has such a name." : "The config has no routes."));
 
-  const width = Math.max(WIDTH_MIN, byId("topology").clientWidth - 1);
-  const busiest = Math.max(1, ...edges.map((edge) => edge.flow || 0));
+  const width = byId("topology").clientWidth - 1;
   const [first, last] = [page * ROUTES_MAX + 1, Math.min(matches, (page + 1) * ROUTES_MAX)];
   show("topology",
-    svg("svg", { width, height: TOP + (rows - 1) * ROW_HEIGHT + NODE_HEIGHT + 1, role: "group", "aria-label": "Topology" },
-      ...HEADINGS.map((heading, column) => svg("text", { class: "column", x: COLUMNS[column][0] * width + 2, y: 12 }, heading)),
-      svg("g", {}, ...edges.map((edge) => drawEdge(edge, width, busiest))),
-      svg("g", {}, ...nodes.map((node) => drawNode(node, width)))),
+    width < GRAPH_WIDTH_MIN ? drawList(nodes) : drawGraph(nodes, edges, rows, width),
     pager(`Routes ${count(first)} to ${count(last)} of ${count(matches)}`, page > 0, last < matches));
 }
 
-/** @param {GraphNode} node @param {number} width */
-function box({ column, row }, width) {
-  const [x, right] = COLUMNS[column].map((part) => Math.round(part * width));
-  return { x, y: Math.round(TOP + row * ROW_HEIGHT), width: right - x, height: NODE_HEIGHT };
+/** For a narrow screen: each route, and below it its bindings. @param {GraphNode[]} nodes */
+const drawList = (nodes) => html("div", { class: "route-list" }, ...nodes.filter(({ column }) => column === 1 || column === 2).map(card));
+
+/** @param {GraphNode[]} nodes @param {Edge[]} edges @param {number} rows @param {number} width */
+function drawGraph(nodes, edges, rows, width) {
+  /** @param {GraphNode} node */
+  const nameLines = ({ id, column, button }) => {
+    const room = (COLUMNS[column][1] - COLUMNS[column][0]) * width - NODE_PADDING - (button ? BUTTON_WIDTH : 0);
+    // A letter outside ASCII may be twice as wide.
+    return Math.ceil(id.replace(/[^\0-\x7f]/g, "ww").length / Math.floor(room / LETTER_WIDTH));
+  };
+  const frame = { width, nodeHeight: NODE_HEIGHT + (Math.max(...nodes.map(nameLines)) - 1) * LINE_HEIGHT };
+  const busiest = Math.max(1, ...edges.map((edge) => edge.flow || 0));
+  return svg("svg", { width, height: TOP + rows * (frame.nodeHeight + ROW_GAP) - ROW_GAP + 1, role: "group", "aria-label": "Topology" },
+    ...HEADINGS.map((heading, column) => svg("text", { class: "column", x: COLUMNS[column][0] * width + 2, y: 12 }, heading)),
+    svg("g", {}, ...edges.map((edge) => drawEdge(edge, frame, busiest))),
+    svg("g", {}, ...nodes.map((node) => svg("foreignObject", box(node, frame), card(node)))));
 }
 
-/** @param {Edge} edge @param {number} width @param {number} busiest */
-function drawEdge({ from, to, flow, tone }, width, busiest) {
-  const [start, end] = [box(from, width), box(to, width)];
-  const [x1, y1, x2, y2] = [start.x + start.width, start.y + NODE_HEIGHT / 2, end.x, end.y + NODE_HEIGHT / 2];
+/** @param {GraphNode} node @param {Frame} frame */
+function box({ column, row }, { width, nodeHeight }) {
+  const [x, right] = COLUMNS[column].map((part) => Math.round(part * width));
+  return { x, y: Math.round(TOP + row * (nodeHeight + ROW_GAP)), width: right - x, height: nodeHeight };
+}
+
+/** @param {Edge} edge @param {Frame} frame @param {number} busiest */
+function drawEdge({ from, to, flow, tone }, frame, busiest) {
+  const [start, end] = [box(from, frame), box(to, frame)];
+  const [x1, y1, x2, y2] = [start.x + start.width, start.y + start.height / 2, end.x, end.y + end.height / 2];
   const d = `M${x1} ${y1}C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
   const isFlowing = flow > 0 && !tone;
   const thickness = isFlowing ? 1.5 + 7 * Math.sqrt(flow / busiest) : 1.5;
@@ -59,25 +79,24 @@ function drawEdge({ from, to, flow, tone }, width, busiest) {
     isFlowing && svg("path", { d, class: "flow accent", "stroke-width": 2.5 + thickness / 4 }));
 }
 
-/** @param {GraphNode} node @param {number} width */
-function drawNode(node, width) {
-  const { id, note, tone, cause, button } = node;
-  return svg("foreignObject", box(node, width),
-    html("div", { class: `node ${tone}`, title: `${id}\n${cause ?? note}` },
-      html("span", { class: "dot" }),
-      html("div", {}, html("b", {}, id), html("span", { class: "muted" }, note)),
-      button && html("button",
-        { "data-action": button.action, "data-id": button.route, "aria-label": `${button.label}: ${button.route}` }, button.label)));
+/** @param {GraphNode} node */
+function card({ id, note, tone, cause, button, column }) {
+  return html("div", { class: `node ${tone}`, "data-column": column, title: `${id}\n${cause ?? note}` },
+    html("span", { class: "dot" }),
+    html("div", {}, html("b", {}, id), html("span", { class: "muted" }, note)),
+    button && html("button",
+      { "data-action": button.action, "data-id": button.route, "aria-label": `${button.label}: ${button.route}` }, button.label));
 }
 
 /** @param {string} route @param {"pause" | "resume"} action */
-async function change(route, action) {
-  try {
-    await postToRoute(route, action);
-    show("topology-error");
-  } catch (error) {
-    show("topology-error", `Cannot ${action} ${route}: ${describe(error)}`);
-  }
+function change(route, action) {
+  postToRoute(route, action).catch((error) => report("bad", `Cannot ${action} ${route}: ${describe(error)}`));
+}
+
+/** Shows only what has this in its name. @param {string} name */
+export function find(name) {
+  control("topology-filter").value = name;
+  look({ filter: name, page: 0, bindingPages: new Map() });
 }
 
 /** @param {Partial<View>} changes */
@@ -93,4 +112,4 @@ onActions("topology", {
   previous: () => look({ page: view.page - 1 }),
   next: () => look({ page: view.page + 1 }),
 });
-byId("topology-filter").addEventListener("input", () => look({ filter: control("topology-filter").value, page: 0, bindingPages: new Map() }));
+byId("topology-filter").addEventListener("input", () => find(control("topology-filter").value));

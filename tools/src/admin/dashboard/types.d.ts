@@ -6,10 +6,26 @@ export interface Status {
   links: Link[];
   routes: Route[];
   latency_seconds: number;
+  records_latency: boolean;
   in_outbox: number;
+  in_dlq: number | null;
   outboxes: { binding: string; messages: number; orphaned: boolean }[];
   shards: { cpu_seconds: number; received: number; routed: number; delivered: number }[];
-  cluster: { store_error: string | null; stranded: Stranded[] };
+  cluster: { store_error: string | null; stranded: Stranded[]; outbox: SharedOutbox | null };
+}
+
+export interface SharedOutbox {
+  error: string | null;
+  backlogs: { binding: string; instance_id: string | null; messages: number }[];
+}
+
+export interface Redrive {
+  started_unix_ms: number;
+  running: boolean;
+  selected: number | null;
+  progress: Record<string, number>;
+  skipped_because: string | null;
+  error: string | null;
 }
 
 export interface Stranded {
@@ -31,6 +47,8 @@ export interface Route {
   id: string;
   state: "running" | "paused" | "stalled";
   stall: string | null;
+  held_up_by: string | null;
+  routed_by_shard: number[];
   received: number;
   delivered: number;
   filtered: number;

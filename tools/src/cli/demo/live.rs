@@ -98,6 +98,7 @@ Now route your own. Watch the stream in one terminal, and post an event in anoth
     curl -N {base}/senders/live/events
     curl {base}/receivers/events/messages -d '{EVENT}'
 
-Above 90 degrees its address is `alerts`, and otherwise `telemetry`. Ctrl-C ends the demo."
+Above 90 degrees its address is `alerts`, and otherwise `telemetry`.
+`shardbridge status`, `top` and `dlq list` find this demo by themselves. Ctrl-C ends it."
     )
 }

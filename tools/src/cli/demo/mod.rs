@@ -22,7 +22,7 @@ use shardbridge_core::routing::extension::Extensions;
 use super::engine_flags::EngineFlags;
 use crate::base::data_dir::DataDir;
 use crate::base::failure::Output;
-use crate::base::{config_file, logging, text, unix_ms};
+use crate::base::{config_file, logging, nearby, text, unix_ms};
 use crate::control::dlq::{DlqList, Form, Selection};
 use crate::control::{Access, Request};
 use crate::daemon::router::{Ending, Router};
@@ -64,13 +64,14 @@ impl Demo {
         logging::start(plan.settings.log_level)?;
         let options = self.engine.options(&plan.settings)?;
 
-        let temporary;
+        let _temporary;
         plan.settings.data_dir = match kept_dir {
             Some(directory) => directory.to_owned(),
             None => {
-                temporary = tempfile::tempdir()
+                let directory;
+                (_temporary, directory) = nearby::demo_directory()
                     .context("cannot create a temporary directory; give one with --data-dir")?;
-                temporary.path().join("shardbridge-demo")
+                directory
             }
         };
         let settings = plan.settings.clone();

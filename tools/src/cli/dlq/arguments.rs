@@ -34,16 +34,7 @@ impl Place {
                 let plan = config_file::load(file, data_dir)?.plan;
                 Ok((plan.settings.clone(), Some(plan)))
             }
-            (None, Some(data_dir)) => {
-                let settings = Settings {
-                    data_dir: data_dir.to_owned(),
-                    ..Settings::default()
-                };
-                Ok((settings, None))
-            }
-            (None, None) => Err(Usage(
-                "say which router is meant, with -c FILE or --data-dir DIR".into(),
-            )),
+            (None, _) => Ok((config_file::locate_router(None, data_dir)?, None)),
         }
     }
 }

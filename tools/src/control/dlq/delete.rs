@@ -1,11 +1,13 @@
 //! Counting dead letters, and deleting those that were counted.
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use shardbridge_shards::store::DeadLetters;
 
 use super::report::{Report, Reporter};
 use super::selection::{Faults, Found, Id, Selection, missing};
+use crate::base::text;
 use crate::control::asker::Asker;
+use crate::control::flight::{Claim, Claims};
 
 /// A commit ends at either bound, so that new dead letters never wait long for their file.
 const BATCH_ENTRIES_MAX: usize = 4096;
@@ -18,6 +20,7 @@ pub fn count(
     asker: &mut Asker<'_>,
 ) -> anyhow::Result<()> {
     let horizon: Vec<_> = queue.last_ids()?.into_iter().map(Id).collect();
+    let horizon = selection.horizon.clone().unwrap_or(horizon);
     let selection = Selection {
         horizon: Some(horizon.clone()),
         ..selection.clone()
@@ -39,17 +42,20 @@ pub fn count(
     })
 }
 
-/// Deletes every selected entry that it can, and then fails if part of the queue was unreadable.
+/// Deletes every selected entry that it can, and then fails if it could not delete or read some.
 pub fn delete(
     selection: &Selection,
     queue: &DeadLetters,
+    claims: &Claims,
     asker: &mut Asker<'_>,
 ) -> anyhow::Result<()> {
     Reporter::around(asker, |reporter| {
         let (mut batch, mut batch_bytes, mut faults) = (Vec::new(), 0, Faults::default());
+        let mut claim = Claim::brief(claims);
         for found in selection.walk(queue) {
             reporter.asker.check()?;
             match found {
+                Found::Entry(entry) if !claim.take(entry.id) => reporter.tally.skipped += 1,
                 Found::Entry(entry) => {
                     batch.push(entry.id);
                     batch_bytes += entry.payload_bytes;
@@ -62,11 +68,16 @@ pub fn delete(
             }
             if batch.len() >= BATCH_ENTRIES_MAX || batch_bytes >= BATCH_BYTES_MAX {
                 reporter.tally.deleted += queue.remove(&std::mem::take(&mut batch))?;
-                batch_bytes = 0;
+                (batch_bytes, claim) = (0, Claim::brief(claims));
             }
             reporter.tick()?;
         }
         reporter.tally.deleted += queue.remove(&batch)?;
+        ensure!(
+            reporter.tally.skipped == 0,
+            "{} cannot be deleted, as a redrive has begun to send it, and will when its target allows; to call that off, restart the router",
+            text::counted(reporter.tally.skipped as usize, "dead letter")
+        );
         faults.into_result("read")
     })
 }

@@ -9,9 +9,12 @@ mod list;
 mod redrive;
 mod report;
 mod selection;
+mod write;
 
 pub(super) use delete::{count, delete};
 pub(crate) use list::{DlqEntry, DlqList, Form};
 pub(crate) use redrive::DlqRedrive;
 pub(crate) use report::{Report, Tally};
 pub(crate) use selection::{Id, Selection};
+pub(super) use write::import;
+pub(crate) use write::{DlqEdit, parse_letter};

@@ -144,9 +144,12 @@ impl Run<'_, '_, '_> {
 
     fn check_sendable(&self, entry: &Entry) -> Result<(), String> {
         let (letter, limit) = (&entry.letter, self.router.limits.max_message_bytes);
-        if letter.stage == FailedIn::Routing && letter.reason.is_about_raw_input() {
+        if letter.stage == FailedIn::Routing
+            && letter.reason.is_about_raw_input()
+            && !letter.is_edited()
+        {
             return Err(format!(
-                "it holds raw input ({}), which is no message; save it with `dlq show --payload`, and send it anew",
+                "it holds raw input ({}), which is no message; mend it with `dlq edit`, or save it with `dlq show --payload` and send it anew",
                 letter.reason.code.name()
             ));
         }

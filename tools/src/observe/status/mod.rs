@@ -27,6 +27,9 @@ pub(crate) struct Status {
     pub routes: Vec<Route>,
     /// How far back the routes' latencies go.
     pub latency_seconds: f64,
+    /// `bridge.record_latency`.
+    #[serde(default)]
+    pub records_latency: bool,
     /// Deliveries that wait in this replica's outbox.
     pub in_outbox: u64,
     /// The entries of the dead-letter queue, where a reader has asked for them. A shared one has those of all replicas.
@@ -39,6 +42,13 @@ pub(crate) struct Status {
     #[serde(default)]
     pub busiest: Option<Busiest>,
     pub cluster: Cluster,
+}
+
+/// What `shardbridge health` is told.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Health {
+    pub status: Readiness,
+    pub is_ready: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,7 +119,13 @@ pub(crate) struct Route {
     pub state: RouteState,
     /// Why it holds messages and makes no progress, if it does.
     pub stall: Option<String>,
+    /// A stalled or paused route that keeps the source of both waiting.
+    #[serde(default)]
+    pub held_up_by: Option<String>,
     pub received: u64,
+    /// The messages that each shard has routed.
+    #[serde(default)]
+    pub routed_by_shard: Vec<u64>,
     /// Deliveries beyond the first of a message that fans out.
     pub copies: u64,
     /// Deliveries taken up from the outbox of an earlier process.

@@ -1,10 +1,12 @@
 //! Gathers a [`Status`] from the shards and the coordinator.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use shardbridge_core::plan::Plan;
 use shardbridge_core::ports::database::Holding;
+use shardbridge_core::routing::DeliveryMode;
 use shardbridge_shards::cluster::{Ownership, OwnershipView};
 use shardbridge_shards::store::outbox::Overview;
 use shardbridge_shards::{
@@ -80,7 +82,6 @@ impl Reporter {
     }
 
     /// The status without latencies, and whether the router can make new messages safe.
-    #[cfg(feature = "http")]
     pub fn health(&self) -> (Status, bool) {
         let snapshot = self.engine.counts();
         let status = self.status_of(&snapshot);
@@ -140,6 +141,7 @@ impl Reporter {
             links,
             routes: routes::routes(snapshot, &usage, &self.plan()),
             latency_seconds: 0.0,
+            records_latency: self.plan().settings.record_latency,
             outboxes: routes::outboxes(usage, snapshot),
             shards: snapshot.shards.iter().map(shard).collect(),
             busiest: None,
@@ -151,12 +153,7 @@ impl Reporter {
 }
 
 /// Whether only targets are down, and the outbox takes what is meant for them.
-#[cfg(feature = "http")]
 fn absorbs_outage(status: &Status, snapshot: &Snapshot, plan: &Plan) -> bool {
-    use std::collections::HashSet;
-
-    use shardbridge_core::routing::DeliveryMode;
-
     let faulty = status.links.iter().filter(|link| link.is_faulty());
     let faulty: HashSet<_> = faulty.map(|link| &link.name).collect();
     let down = || plan.links.iter().filter(|link| faulty.contains(&link.name));

@@ -1,6 +1,6 @@
 //! The shards' parts of each route and binding, added up.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use shardbridge_core::message::ReasonCode;
 use shardbridge_core::plan::Plan;
@@ -11,21 +11,20 @@ use super::{Binding, Outbox, Path, Route, RouteState};
 
 pub(super) fn routes(snapshot: &Snapshot, usage: &[OutboxUsage], plan: &Plan) -> Vec<Route> {
     let (mut routes, mut positions) = (Vec::new(), HashMap::new());
-    for part in snapshot
-        .shards
-        .iter()
-        .flat_map(|shard| &shard.routes)
-        .filter(|part| !part.is_removed)
-    {
+    let parts = (snapshot.shards.iter().enumerate())
+        .flat_map(|(number, shard)| shard.routes.iter().map(move |part| (number, part)));
+    for (shard, part) in parts.filter(|(_, part)| !part.is_removed) {
         let position = *positions.entry(&part.id).or_insert_with(|| {
             routes.push(Route {
                 id: part.id.clone(),
+                routed_by_shard: vec![0; snapshot.shards.len()],
                 ..Route::default()
             });
             routes.len() - 1
         });
         let (route, counts) = (&mut routes[position], &part.counts);
         route.received += counts.received;
+        route.routed_by_shard[shard] += counts.routed;
         route.copies += counts.copies;
         route.resumed += counts.resumed;
         route.delivered += counts.delivered;
@@ -62,7 +61,58 @@ pub(super) fn routes(snapshot: &Snapshot, usage: &[OutboxUsage], plan: &Plan) ->
     // The shards list routes in the order that reloads added them.
     let ranks: HashMap<_, _> = plan.routes.iter().map(|route| &route.id).zip(0..).collect();
     routes.sort_by_key(|route| ranks.get(&route.id).copied().unwrap_or(usize::MAX));
+    name_holdups(&mut routes, snapshot, plan);
     routes
+}
+
+/// A link acknowledges only what is safe on all of its routes, so one that cannot store its messages stops the others.
+fn name_holdups(routes: &mut [Route], snapshot: &Snapshot, plan: &Plan) {
+    let troubled = routes
+        .iter()
+        .filter(|route| route.state != RouteState::Running);
+    let troubled: HashSet<_> = troubled.map(|route| route.id.clone()).collect();
+    if troubled.is_empty() {
+        return;
+    }
+    let shards = || snapshot.shards.iter();
+    let cannot_store = shards()
+        .flat_map(|shard| &shard.routes)
+        .filter(|route| route.obstacle.is_some());
+    let cannot_store: HashSet<_> = cannot_store.map(|route| &route.id).collect();
+    let waiting = shards()
+        .flat_map(|shard| &shard.links)
+        .filter(|link| link.unacknowledged > 0);
+    let waiting: HashSet<_> = waiting.map(|link| &link.name).collect();
+    let link_of: HashMap<_, _> = (plan
+        .links
+        .iter()
+        .filter(|link| waiting.contains(&link.name)))
+    .flat_map(|link| {
+        link.receivers
+            .iter()
+            .map(|receiver| (&receiver.id, &link.name))
+    })
+    .collect();
+    let on_waiting_links = || {
+        plan.routes
+            .iter()
+            .filter_map(|route| Some((*link_of.get(&route.receiver_id)?, route)))
+    };
+    let culprits: HashMap<_, _> = on_waiting_links()
+        .filter(|(_, route)| troubled.contains(&route.id))
+        .filter(|(_, route)| {
+            route.delivery_mode == DeliveryMode::DirectHold || cannot_store.contains(&route.id)
+        })
+        .collect();
+    let held: HashMap<_, _> = on_waiting_links()
+        .filter_map(|(link, route)| Some((&route.id, &culprits.get(link)?.id)))
+        .collect();
+    for route in routes
+        .iter_mut()
+        .filter(|route| route.state == RouteState::Running)
+    {
+        route.held_up_by = held.get(&route.id).map(|&culprit| culprit.clone());
+    }
 }
 
 /// By route and id: those of the config, and any that a reload has removed and that still had work.

@@ -22,6 +22,7 @@ pub(super) fn changed(old: &Settings, new: &Settings) -> Vec<&'static str> {
         lease,
         managed_subscriptions,
         http,
+        telemetry,
     } = new;
     let keys = [
         ("`bridge.id`", old.id != *id),
@@ -53,6 +54,7 @@ pub(super) fn changed(old: &Settings, new: &Settings) -> Vec<&'static str> {
             "`stores.managed_subscriptions`",
             old.managed_subscriptions != *managed_subscriptions,
         ),
+        ("`telemetry`", old.telemetry != *telemetry),
         ("`http`", with_keys_of(old, new).http != *http),
     ];
     keys.into_iter()

@@ -11,7 +11,8 @@ use base64::write::EncoderWriter;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use shardbridge_core::line;
-use shardbridge_shards::store::{DeadLetters, Entry, StoreError};
+use shardbridge_core::routing::Redo;
+use shardbridge_shards::store::{DeadLetters, Entry, FailedIn, StoreError};
 
 use super::selection::{Faults, Found, Selection, missing};
 use crate::base::failure::Output;
@@ -57,6 +58,11 @@ pub(crate) struct DlqEntry {
     pub address: String,
     pub attempts: u32,
     pub payload_bytes: u64,
+    /// What of its route a letter of stage `delivery` has yet to go through: `all`, `processors` or `nothing`.
+    #[serde(default)]
+    pub redo: Option<String>,
+    #[serde(default)]
+    pub edited: bool,
 }
 
 impl DlqList {
@@ -204,6 +210,12 @@ impl From<&Entry> for DlqEntry {
             address: String::from_utf8_lossy(&letter.address).into_owned(),
             attempts: letter.attempts,
             payload_bytes: entry.payload_bytes,
+            redo: (letter.stage == FailedIn::Delivery).then(|| match letter.redo() {
+                Some(Redo::All) => "all".into(),
+                Some(Redo::Processors) => "processors".into(),
+                None => "nothing".into(),
+            }),
+            edited: letter.is_edited(),
         }
     }
 }

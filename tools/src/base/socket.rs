@@ -13,12 +13,12 @@ use socket2::{Domain, SockAddr, Socket, Type};
 const FILE_NAME: &str = "control.sock";
 const BACKLOG: i32 = 64;
 
-pub(super) fn path(data_dir: &Path) -> PathBuf {
+pub(crate) fn path(data_dir: &Path) -> PathBuf {
     data_dir.join(FILE_NAME)
 }
 
 /// Listens in a data directory whose lock the caller holds, so any socket found there is stale.
-pub(super) fn listen(data_dir: &Path) -> io::Result<UnixListener> {
+pub(crate) fn listen(data_dir: &Path) -> io::Result<UnixListener> {
     match fs::remove_file(path(data_dir)) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
         _ => {}
@@ -32,7 +32,7 @@ pub(super) fn listen(data_dir: &Path) -> io::Result<UnixListener> {
 }
 
 /// Connects. `timeout` bounds the wait for a full backlog, and each later read and write.
-pub(super) fn connect(data_dir: &Path, timeout: Duration) -> io::Result<UnixStream> {
+pub(crate) fn connect(data_dir: &Path, timeout: Duration) -> io::Result<UnixStream> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     socket.set_write_timeout(Some(timeout))?;
     socket.set_read_timeout(Some(timeout))?;

@@ -1,5 +1,8 @@
 //! The dashboard, in headless Chromium.
 
+mod letters;
+mod overview;
+
 use serde_json::json;
 use shardbridge_tests::http::{Request, Webhook};
 use shardbridge_tests::{Browser, Config, Router, wait_until};
@@ -162,9 +165,9 @@ fn the_form_signs_in_to_hundreds_of_routes_and_their_dead_letters() {
     browser.click("#topology [data-action=next]");
     browser.wait_for_text("#topology", "Routes 9 to 16 of 300");
 
-    // A route in trouble comes first, wherever the config has it.
-    browser.click("#topology [data-action=previous]");
+    // A route in trouble is a click away, wherever the config has it.
     router.admin().post("routes/line-250/pause", "");
+    browser.click("#problems [data-id=line-250]");
     browser.wait_for_text(".node.warn", "line-250");
     router.admin().post("routes/line-250/resume", "");
     browser.fill("#topology-filter", "line-299");
@@ -179,6 +182,10 @@ fn the_form_signs_in_to_hundreds_of_routes_and_their_dead_letters() {
     target.answer(200);
     browser.fill("#dlq-filter [name=route]", "line-7");
     browser.click("#dlq-redrive");
+    browser.wait_for_text(
+        "#confirm-question",
+        "Redrive 1 dead letter with route \"line-7\"?",
+    );
     browser.click("#confirm-yes");
     browser.wait_for_text("#dlq-outcome", "Redrive: 1 delivered.");
     assert_eq!(router.dead_letters().len(), 299);
@@ -191,7 +198,7 @@ fn the_form_signs_in_to_hundreds_of_routes_and_their_dead_letters() {
     browser.click("#dlq-entries .link");
     browser.click("#letter-delete");
     browser.click("#confirm-yes");
-    browser.wait_for_text("#dlq-outcome", "Deleted");
+    browser.wait_for_text("#outcome", "Deleted");
     let left = router.dead_letters();
     assert_eq!(left.len(), 298);
     assert!(left.iter().all(|entry| entry["route"] != "line-8"));

@@ -1,5 +1,8 @@
 //! Whole configs, on two transports that plan links but never open them.
 
+mod gobridge;
+mod http;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -366,76 +369,6 @@ fn one_slip_draws_one_error() {
 }
 
 #[test]
-fn what_gobridge_writes_runs_with_a_notice_where_it_has_no_effect() {
-    let plan =
-        |addition: &str, phrases: &[&str]| expect(&format!("{BASE}{addition}"), phrases).unwrap();
-    let bridge =
-        "bridge: {log_level: warning, deployment_mode: clustered, cluster: {rollout: refuse}}";
-    assert_eq!(
-        plan(bridge, &["`cluster` is ignored"]).settings.log_level,
-        "warn"
-    );
-    plan("    session: {lease_ttl: 45s}", &["`session` is ignored"]);
-
-    let fan_out = "    dispatch_mode: fan_out\n    delivery_mode: direct_hold";
-    let mode = plan(fan_out, &["runs as `auto`"]).routes[0].delivery_mode;
-    assert_eq!(mode, crate::routing::DeliveryMode::Auto);
-
-    let stores = "stores: {lease: {type: memory, options: {acknowledge_single_replica: true}}, dlq: {options: {path: ':memory:'}}}";
-    let settings = plan(stores, &["data directory", "is ignored", "data directory"]).settings;
-    assert_eq!(
-        (settings.lease, settings.dlq),
-        (Settings::default().lease, StoreLocation::DataDir)
-    );
-
-    let other_session = BASE.replace(
-        "session_id: plant}\nbindings:\n  - {",
-        "transport: pipe}\nbindings:\n  - {session_id: plant, ",
-    );
-    assert!(expect(&other_session, &["`session_id` is ignored"]).is_some());
-}
-
-#[test]
-fn replicas_without_a_shared_lease_cannot_have_an_exclusive_session() {
-    let exclusive = BASE.replace(
-        "transport: broker",
-        "transport: broker, session_mode: exclusive",
-    );
-    let yaml = format!("{exclusive}bridge: {{deployment_mode: clustered}}");
-    assert!(expect(&yaml, &["type: etcd"]).is_none());
-}
-
-#[test]
-fn a_config_may_have_no_route_unless_it_looks_cut_short() {
-    for yaml in ["bridge: {id: idle}", "routes: []"] {
-        assert!(expect(yaml, &["idles"]).unwrap().routes.is_empty());
-    }
-    expect("routes: 5", &["must be a list"]);
-    let cut = format!(
-        "bridge: {{id: a}}\n{}",
-        BASE.split("routes:").next().unwrap()
-    );
-    assert!(expect(&cut, &["`routes` is missing"]).is_none());
-}
-
-#[test]
-fn the_listeners_are_kept_off_each_others_ports() {
-    let port = |http: &str, phrases: &[&str]| {
-        let plan = expect(&format!("{BASE}http: {{{http}}}"), phrases)?;
-        Some(plan.settings.http.listen_addr.port())
-    };
-    assert_eq!(port("admin_addr: ':8080'", &["127.0.0.1:8082"]), Some(8082));
-    assert_eq!(port("admin_addr: '127.0.0.1:8080'", &[]), Some(8080));
-    assert_eq!(
-        port(
-            "admin_addr: ':9', monitor_addr: 'localhost:9'",
-            &["has the port"]
-        ),
-        None
-    );
-}
-
-#[test]
 fn one_wrong_setting_draws_one_error() {
     for (addition, phrase) in [
         (
@@ -600,48 +533,4 @@ fn a_flood_of_errors_is_cut_short() {
         "{}",
         messages[0]
     );
-}
-
-#[test]
-fn the_http_section_is_read_and_hides_its_key() {
-    let yaml = format!(
-        "{BASE}http: {{listen_addr: ':80', admin_addr: 'localhost:81', admin_api_key: \"a-secret\\n\",
-  admin_hosts: [a.example], tls_cert_file: c.pem, tls_key_file: /k.pem, max_connections: 3, max_header_size: 8KiB, read_timeout: 2s}}"
-    );
-    let settings = expect(&yaml, &[]).unwrap().settings;
-    let expected = crate::ports::settings::HttpSettings {
-        monitor_addr: None,
-        listen_addr: ([0, 0, 0, 0], 80).into(),
-        admin_addr: Some(([127, 0, 0, 1], 81).into()),
-        monitor_api_key: None,
-        admin_api_key: crate::ports::settings::ApiKey::new("a-secret"),
-        admin_hosts: vec!["a.example".into()],
-        tls: Some(crate::ports::settings::TlsFiles {
-            cert_file: "etc/c.pem".into(),
-            key_file: "/k.pem".into(),
-        }),
-        max_connections: 3,
-        max_header_bytes: 8192,
-        read_timeout: Duration::from_secs(2),
-    };
-    assert_eq!(settings.http, expected);
-    assert!(!format!("{settings:?}").contains("secret"));
-}
-
-#[test]
-fn mistakes_in_the_http_section_name_their_fix() {
-    for (keys, phrase) in [
-        ("listen_addr: 8080", "an IP address and a port"),
-        ("admin_addr: 'localhost:65536'", "an IP address and a port"),
-        ("admin_hosts: ['a.example:443']", "without a scheme"),
-        ("admin_api_key: ''", "is empty"),
-        ("admin_api_key: secret\u{e9}", "printable ASCII"),
-        ("tls_key_file: k.pem", "needs both"),
-        (
-            "tls_cert_file: c, tls_key_file: '-----BEGIN secret'",
-            "takes a path",
-        ),
-    ] {
-        assert!(expect(&format!("{BASE}http: {{{keys}}}"), &[phrase]).is_none());
-    }
 }

@@ -4,12 +4,12 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 use shardbridge_servers::mqtt::Mosquitto;
-use shardbridge_servers::{Scratch, free_port};
+use shardbridge_servers::{Authority, Scratch, free_port};
 
 const BRIEFLY: &str = "--warmup 0s --duration 300ms";
 const ECHO: &str = "--publish events/{key} --subscribe events/#";
 
-fn bench(arguments: &str) -> Command {
+pub fn bench(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_shardbridge-bench"));
     command.args(arguments.split(' '));
     command
@@ -24,14 +24,14 @@ fn stderr(output: &Output) -> String {
 }
 
 #[track_caller]
-fn report(command: &mut Command) -> Value {
+pub fn report(command: &mut Command) -> Value {
     let output = command.arg("--json").output().unwrap();
     assert!(output.status.success(), "{}", stderr(&output));
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
 #[track_caller]
-fn assert_fails(command: &mut Command, code: i32, text: &str) {
+pub fn assert_fails(command: &mut Command, code: i32, text: &str) {
     let output = command.output().unwrap();
     assert_eq!(output.status.code(), Some(code), "{}", stderr(&output));
     assert!(stderr(&output).contains(text), "{}", stderr(&output));
@@ -101,15 +101,71 @@ fn load_starts_the_users_config_and_writes_its_files() {
     assert!(std::fs::read_to_string(log).unwrap().contains("Tag=load,"));
 }
 
-#[test]
-fn a_message_that_does_not_come_back_fails_the_run() {
-    let (broker, scratch) = (Mosquitto::start(), Scratch::create());
-    let mut command = routed(
-        &broker,
-        &scratch,
-        "--subscribe sites/north/eu-west --timeout 8s",
+/// Loads a router whose route has this processor.
+fn processed(broker: &Mosquitto, scratch: &Scratch, processor: &str, flags: &str) -> Command {
+    let command = routed(broker, scratch, &format!("--subscribe sites/# {flags}"));
+    let config = std::fs::read_to_string(scratch.path().join("bridge.yaml")).unwrap();
+    let config = config.replace("id: all,", "id: all, processors: [step],");
+    scratch.write(
+        "bridge.yaml",
+        format!("{config}processors: [{{id: step, {processor}}}]"),
     );
+    command
+}
+
+#[test]
+fn load_copes_with_routes_that_filter_or_rewrite() {
+    let (broker, scratch) = (Mosquitto::start(), Scratch::create());
+    for (processor, note) in [
+        (
+            "type: filter, action: drop, when: \"payload.priority == 'high'\"",
+            "50.0% of the kinds of message never came back",
+        ),
+        (
+            "type: transform, mappings: [{target: $, expr: \"{'p': payload.priority}\"}]",
+            "100.0% of the kinds of message are rewritten",
+        ),
+    ] {
+        for window in ["--window 1", "--window 1000"] {
+            let report = report(&mut processed(&broker, &scratch, processor, window));
+            assert!(report["notes"].to_string().contains(note), "{report}");
+            assert!(report["result"]["verified"].as_u64().unwrap() > 0);
+        }
+    }
+}
+
+#[test]
+fn a_message_that_fares_worse_than_its_probe_fails_the_run() {
+    let (broker, scratch) = (Mosquitto::start(), Scratch::create());
+    // Probes have the first key.
+    let drop_second_key = "type: filter, action: drop, when: \"source == 'events/000001'\"";
+    let mut command = processed(&broker, &scratch, drop_second_key, "--timeout 8s");
     assert_fails(&mut command, 1, "did not come back within 8s");
+}
+
+#[test]
+fn load_speaks_tls_and_verifies_the_broker() {
+    let authority = Authority::create("plant");
+    let [server, client] = ["localhost", "bench"].map(|name| authority.issue(name));
+    let broker = Mosquitto::setup()
+        .tls(&server, Some(&authority.cert_file))
+        .start();
+    let flags = format!(
+        "load --broker ssl://localhost:{} {BRIEFLY} {ECHO}",
+        broker.guarded_port()
+    );
+    assert_fails(&mut bench(&flags), 1, "--ca-file");
+    let flags = format!("{flags} --ca-file {}", authority.cert_file.display());
+    assert_fails(&mut bench(&flags), 1, "--cert-file");
+    let flags = format!(
+        "{flags} --cert-file {} --key-file {}",
+        client.cert_file.display(),
+        client.key_file.display()
+    );
+    for size in ["--payload-bytes 128", "--window 8 --payload-bytes 1048576"] {
+        let result = &report(&mut bench(&format!("{flags} {size}")))["result"];
+        assert!(result["verified"].as_u64().unwrap() > 0, "{size}");
+    }
 }
 
 #[test]
@@ -146,8 +202,8 @@ fn bad_flags_of_load_name_the_fix() {
     for (flags, fix) in [
         (ECHO.to_owned(), "--broker <URL>"),
         (
-            format!("{} {ECHO}", broker.replace("tcp", "ssl")),
-            "plain TCP",
+            format!("{} {ECHO}", broker.replace("tcp", "ws")),
+            "TCP or TLS only",
         ),
         (
             format!("{broker} --publish a/# --subscribe b"),
