@@ -207,7 +207,8 @@ mod tests {
     #[test]
     fn finds_an_overtaken_message_unless_told_not_to() {
         for checks_order in [true, false] {
-            let (mut tally, mut messages, frames) = sent(Expectation::Under("events"), checks_order);
+            let (mut tally, mut messages, frames) =
+                sent(Expectation::Under("events"), checks_order);
             arrive(&mut tally, &mut messages, &frames[1]).unwrap();
             let fault = arrive(&mut tally, &mut messages, &frames[0]).err();
             let expected = Fault::Reordered {
@@ -222,7 +223,8 @@ mod tests {
     #[test]
     fn finds_an_altered_payload_or_header() {
         for (text, expected) in [(b"metadata", "payload"), (b"tenant\0\t", "properties")] {
-            let (mut tally, mut messages, [mut frame, ..]) = sent(Expectation::Under("events"), true);
+            let (mut tally, mut messages, [mut frame, ..]) =
+                sent(Expectation::Under("events"), true);
             let offset = frame
                 .windows(text.len())
                 .position(|part| part == text)
