@@ -127,7 +127,7 @@ fn a_bad_list_of_a_sweep_is_bad_usage() {
 fn a_missing_router_is_named_with_the_fix() {
     let output = bench("stub --router /nonexistent/shardbridge");
     assert_eq!(output.status.code(), Some(1));
-    assert!(stderr(&output).contains("no router at /nonexistent/shardbridge; build it"));
+    assert!(stderr(&output).contains("no router at /nonexistent/shardbridge; install"));
 }
 
 #[test]

@@ -145,7 +145,8 @@ fn another_route_chooses_its_own_binding_and_a_paused_one_takes_nothing() {
         );
     let site = failed_in_delivery(&config, "");
     let router = site.start("");
-    site.execute("pause -c bridge.yaml orders").expect(0);
+    site.execute("pause -c bridge.yaml --route orders")
+        .expect(0);
     site.execute("dlq redrive -c bridge.yaml --all")
         .expect(1)
         .said("is paused; resume it first");

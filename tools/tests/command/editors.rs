@@ -24,7 +24,10 @@ fn the_schema_has_the_nested_keys_and_each_transports_options() {
     assert_eq!(session["reconnect_timeout"]["deprecated"], true);
     let senders = entry("senders").to_string();
     assert!(
-        senders.contains("queue_url") && !senders.contains("queue_tags"),
+        senders.contains("queue_url")
+            && !schema
+                .to_string()
+                .contains("create the subscription's queue"),
         "a refused key is offered"
     );
 }

@@ -1,5 +1,6 @@
 //! The options that say where etcd is and how to get in.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -27,7 +28,7 @@ pub struct Options {
     pub fingerprint: u64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub struct Login {
     pub username: String,
     pub password: String,
@@ -67,12 +68,14 @@ impl Options {
 
         let endpoints: Vec<_> = endpoints.into_iter().map(|endpoint| endpoint.url).collect();
         let prefix = key_prefix(bridge_id);
+        let mut hasher = DefaultHasher::new();
+        (&endpoints, &login, &prefix, tls_section.digest()).hash(&mut hasher);
         Some(Self {
             endpoints,
             tls,
             login,
             prefix,
-            fingerprint: options.digest(),
+            fingerprint: hasher.finish(),
         })
     }
 }

@@ -92,7 +92,14 @@ fn each_mistake_draws_one_message_that_names_the_fix_and_no_secret() {
             Notice,
             "always extended",
         ),
-        (sender("access_key_id: a", "out"), Error, "needs both"),
+        (
+            sender(
+                "profile: p, access_key_id: a, secret_access_key: secret",
+                "out",
+            ),
+            Error,
+            "keep one",
+        ),
         (
             receiver("queue_name: q, queue_tags: {a: b}"),
             Error,
