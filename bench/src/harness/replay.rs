@@ -29,6 +29,8 @@ pub struct Replay {
     pub script: Script,
     /// The id of the receiver that gets them.
     pub receiver: Value,
+    /// Whether the dots of their sources have become slashes.
+    pub has_changed_sources: bool,
     config: Value,
 }
 
@@ -82,12 +84,16 @@ impl Replay {
         };
         let session = list("sessions").find(|session| session["id"] == entry["session_id"]);
         let transport = session.map_or(&entry["transport"], |session| &session["transport"]);
-        let is_dotted = DOTTED.iter().any(|dotted| transport == dotted);
+        // Only MQTT's separator gives levels, and only the dots match a rule on the whole source.
+        let text = config.to_string();
+        let is_dotted = DOTTED.iter().any(|dotted| transport == dotted)
+            && (text.contains("source[") || text.contains("levels"));
         let script = read_messages(messages, is_dotted)
             .with_context(|| format!("cannot use {messages:?}"))?;
         Ok(Self {
             script,
             receiver: entry["id"].clone(),
+            has_changed_sources: is_dotted,
             config,
         })
     }
@@ -195,11 +201,23 @@ fn to_publish(envelope: &Envelope, is_dotted: bool) -> Result<v5::Publish> {
     let headers = envelope
         .headers()
         .map(|(name, value)| (text(name), text_of(value)));
-    let subject = envelope
-        .property(Property::Subject)
-        .map(|value| ("gobridge.subject".into(), text_of(value)));
+    let mut response_topic = None;
+    let carried = envelope.properties().filter_map(|(property, value)| {
+        let name = match property {
+            Property::Subject => "gobridge.subject".into(),
+            Property::Id => "mqtt.message-id".into(),
+            Property::ReplyTo if valid_topic(&text_of(value)) => {
+                return response_topic.replace(text_of(value)).and(None);
+            }
+            Property::ContentType | Property::CorrelationId => return None,
+            other => format!("shardbridge.{}", other.name()),
+        };
+        Some((name, text_of(value)))
+    });
+    let user_properties = headers.chain(carried).collect();
     let properties = v5::PublishProperties {
-        user_properties: headers.chain(subject).collect(),
+        user_properties,
+        response_topic,
         content_type: envelope.property(Property::ContentType).map(text_of),
         correlation_data: envelope
             .property(Property::CorrelationId)

@@ -145,7 +145,9 @@ pub fn run(options: &Options) -> Result<()> {
         router.as_mut().map_or(Ok(()), Subject::check_alive)
     });
     let measurement = match router {
-        Some(router) => outcome.map_err(|error| router.explain(error))?,
+        Some(mut router) => (outcome
+            .and_then(|measurement| check_no_dead_letters(&mut router).map(|()| measurement)))
+        .map_err(|error| router.explain(error))?,
         None => outcome?,
     };
     drop(watch);
@@ -167,6 +169,22 @@ pub fn run(options: &Options) -> Result<()> {
         (measurement.latency_by_interval.iter()).map(|(length, histogram)| (*length, histogram)),
     );
     options.output.write(&report, &page)
+}
+
+/// A dead letter looks like a filtered message from outside, and costs a write to disk.
+fn check_no_dead_letters(router: &mut Subject) -> Result<()> {
+    let status = router
+        .status()?
+        .context("the router does not report its status")?;
+    let routes = status["routes"].as_array().into_iter().flatten();
+    let count: u64 = routes
+        .filter_map(|route| route["dead_lettered"].as_u64())
+        .sum();
+    ensure!(
+        count == 0,
+        "the routes dead-lettered {count} messages; give them the headers that they need with --header"
+    );
+    Ok(())
 }
 
 impl Options {
@@ -251,7 +269,7 @@ fn notes(plan: &Plan, trial: &Measurement, result: &Case) -> Vec<String> {
     let [dropped, rewritten] = trial.fates;
     if dropped > 0.0 {
         notes.push(format!(
-            "{} of the kinds of message never came back as probes, and count as dropped by a route. The rate includes them, and the latencies do not.",
+            "{} of the kinds of message never came back as probes. They count as filtered, so see that they were not dead-lettered or sent outside --subscribe. The rate includes them, and the latencies do not.",
             table::percent(dropped)
         ));
     }

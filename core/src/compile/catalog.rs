@@ -167,7 +167,11 @@ impl<'a, T> Catalog<'a, T> {
             return None;
         };
         if let Some(first) = self.positions_by_id.get(id) {
-            let line = self.entries[*first].section.position().line;
+            let earlier = self.entries[*first].section.position();
+            let mut line = earlier.line.to_string();
+            if earlier.file != setting.node.position.file {
+                line += &format!(" of {}", setting.report.file_of(earlier).display());
+            }
             setting.error(format!(
                 "the {} on line {line} has this id too; give each its own",
                 self.kind

@@ -38,11 +38,22 @@ fn traces_url(endpoint: &Setting<'_>) -> Option<String> {
         return None;
     }
     let rest = url.strip_prefix("http://").or(url.strip_prefix("https://"));
-    let is_plain = |rest: &&str| {
-        rest.bytes()
-            .all(|byte| byte.is_ascii_graphic() && !b"@?#".contains(&byte))
+    let is_plain = |text: &str, others: &[u8]| {
+        text.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || others.contains(&byte))
     };
-    if rest.filter(is_plain).is_none() {
+    let is_valid = |rest: &str| {
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let (host, port) = (authority
+            .rsplit_once(':')
+            .filter(|_| !authority.ends_with(']')))
+        .unwrap_or((authority, "80"));
+        !host.is_empty()
+            && is_plain(host, b"-._[]:")
+            && port.parse::<u16>().is_ok()
+            && is_plain(path, b"-._~/%:=")
+    };
+    if !rest.is_some_and(is_valid) {
         endpoint.error("`otlp_endpoint` must be an HTTP or HTTPS URL without a login or a query, such as `http://localhost:4318`");
         return None;
     }

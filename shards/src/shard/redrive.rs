@@ -56,7 +56,7 @@ impl Redrives {
         pass: Pass<'_>,
     ) {
         for (position, Redrive { mut letter, route }) in batch.into_iter().enumerate() {
-            if let Some(route) = route.filter(|route| *route != letter.route) {
+            if let Some(route) = route {
                 if !Self::is_renamed(&letter, &route, pass) {
                     letter.stage = FailedIn::Routing;
                 }

@@ -8,7 +8,7 @@ use shardbridge_core::ports::settings::Settings;
 use tempfile::TempDir;
 
 use super::failure::Usage;
-use super::socket;
+use super::{logging, socket, text};
 
 const DEMO_PREFIX: &str = "shardbridge-demo-";
 const DEMO_DATA: &str = "data";
@@ -20,8 +20,13 @@ pub(crate) fn demo_directory() -> std::io::Result<(TempDir, PathBuf)> {
     Ok((temporary, data_dir))
 }
 
-/// The data directory of the one router that runs on the default directory here, or as this user's demo.
+/// The default data directory, if a router runs on it. Where there is none, that of this user's one running demo.
 pub(crate) fn running_router() -> Result<PathBuf, Usage> {
+    let unclear = || Usage("say which router is meant, with -c FILE or --data-dir DIR".into());
+    let here = Settings::default().data_dir;
+    if here.exists() {
+        return is_served(&here).then_some(here).ok_or_else(unclear);
+    }
     let user = rustix::process::geteuid().as_raw();
     let demos = (fs::read_dir(std::env::temp_dir())
         .into_iter()
@@ -34,13 +39,14 @@ pub(crate) fn running_router() -> Result<PathBuf, Usage> {
             .is_ok_and(|metadata| metadata.uid() == user)
     })
     .map(|entry| entry.path().join(DEMO_DATA));
-    let candidates = demos.chain([Settings::default().data_dir]);
-    match &Vec::from_iter(candidates.filter(|directory| is_served(directory)))[..] {
-        [only] => Ok(only.clone()),
-        _ => Err(Usage(
-            "say which router is meant, with -c FILE or --data-dir DIR".into(),
-        )),
-    }
+    let [demo] = &Vec::from_iter(demos.filter(|directory| is_served(directory)))[..] else {
+        return Err(unclear());
+    };
+    logging::print(format!(
+        "Asking the demo in {}.\n",
+        text::escape(&demo.to_string_lossy())
+    ));
+    Ok(demo.clone())
 }
 
 fn is_served(data_dir: &Path) -> bool {

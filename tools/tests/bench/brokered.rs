@@ -141,6 +141,12 @@ fn a_message_that_fares_worse_than_its_probe_fails_the_run() {
     let drop_second_key = "type: filter, action: drop, when: \"source == 'events/000001'\"";
     let mut command = processed(&broker, &scratch, drop_second_key, "--timeout 8s");
     assert_fails(&mut command, 1, "did not come back within 8s");
+    let refuse_half = "type: validate, schema: {properties: {priority: {const: high}}}";
+    assert_fails(
+        &mut processed(&broker, &scratch, refuse_half, "--window 8"),
+        1,
+        "the routes dead-lettered",
+    );
 }
 
 #[test]

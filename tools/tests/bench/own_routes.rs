@@ -10,7 +10,7 @@ const ROUTES: &str = r#"
 processors:
   - {id: valid, type: validate, schema_file: order.json}
   - {id: small, type: filter, action: drop, when: "payload.total < 10"}
-bindings: [{id: regional, sender_id: out, address: "orders.{source[1]}.{region}"}]
+bindings: [{id: regional, sender_id: out, address: "orders.{source[1]}.{region}.{properties.id}.{properties.reply_to}.{properties.priority}"}]
 routes: [{id: orders, receiver_id: in, processors: [valid, small], bindings: [regional]}]
 "#;
 
@@ -36,7 +36,7 @@ senders: [{{id: out, session_id: k}}]",
 
 fn line(payload: &str) -> String {
     format!(
-        "{{\"source\": \"new.north\", \"headers\": {{\"region\": \"eu\"}}, \"payload\": {payload}}}\r\n"
+        "{{\"id\": \"m\", \"properties\": {{\"reply_to\": \"r\", \"priority\": 1}}, \"source\": \"new.north\", \"headers\": {{\"region\": \"eu\"}}, \"payload\": {payload}}}\r\n"
     )
 }
 

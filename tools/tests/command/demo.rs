@@ -53,4 +53,9 @@ fn commands_find_a_running_demo_by_themselves() {
             .stdout
             .contains("template_error")
     );
+    // A stopped router of one's own must not be mistaken for it.
+    std::fs::create_dir(site.path("shardbridge-data")).unwrap();
+    site.execute("dlq purge --yes")
+        .expect(2)
+        .said("say which router");
 }

@@ -154,6 +154,21 @@ fn another_route_chooses_its_own_binding_and_a_paused_one_takes_nothing() {
         .expect(0);
     router.wait_for_output("rescued");
     assert_eq!(router.output().lines().count(), 1);
+
+    // Its own route decides afresh too, if it is named.
+    let site = failed_in_delivery(
+        &config
+            .replace("bindings: [regional]", "bindings: [rescue, regional]")
+            .replace(
+                "id: orders,",
+                "id: orders, resolver: {type: rules, rules: [{binding_id: rescue}]},",
+            ),
+        "",
+    );
+    let sent = site
+        .execute("dlq redrive -c bridge.yaml --all --to-route orders")
+        .expect(0);
+    assert_eq!(sent.json_lines().last().unwrap()["address"], "rescued");
 }
 
 #[test]

@@ -47,6 +47,10 @@ fn each_error_names_its_own_file() {
             "\nroutes: [{id: x, receiver_id: inn, bindings: [regional]}]",
             "parts/c.yaml:2:31: ",
         ),
+        (
+            ROUTES,
+            "the route on line 2 of parts/b.yaml has this id too",
+        ),
         ("routes: [", "parts/c.yaml:"),
         (
             "bridge: {id: other}",

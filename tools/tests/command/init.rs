@@ -8,7 +8,7 @@ const BOTH_WAYS: [&str; 12] = [
     "mqtt://HOST:1883/events/north",
     "mqtts://ada:p%40ss'$%7Bword%7D@HOST/events",
     "kafka://HOST/events",
-    "nats://HOST/events.north",
+    "nats://token@HOST/events.north",
     "amqp://ada:secret@HOST/orders?vhost=plant",
     "amqp://HOST/order.new?exchange=orders",
     "amqp10://HOST/queues/orders",
@@ -24,7 +24,7 @@ fn every_pair_of_urls_gives_a_config_that_passes_check() {
     let site = Site::new("");
     let targets = BOTH_WAYS.iter().chain(&[
         "sse://127.0.0.1:8080/live",
-        "https://ada:secret@HOST/hook?a=1",
+        "https://ada:sec@ret@HOST/hook?a=1",
     ]);
     for (to, from) in targets.flat_map(|to| BOTH_WAYS.map(|from| (to, from))) {
         let (from, to) = (from.replace("HOST", "one"), to.replace("HOST", "other"));
@@ -66,6 +66,7 @@ fn a_url_that_makes_no_bridge_is_refused_with_its_cause() {
     for (from, to, cause) in [
         ("localhost:1883", "stdio:", "starts with its scheme"),
         ("mqtt://ada:secret@one", "stdio:", "needs a topic"),
+        ("mqtt://ada:12/secret@one/a", "stdio:", "%2F"),
         ("ftp://one/a", "stdio:", "nothing is received from ftp://"),
         ("stdio:", "mqtt://one/#", "needs a whole topic"),
         ("kafka://one/a?acks=0", "stdio:", "takes no parameter"),

@@ -102,6 +102,13 @@ impl Report {
         let script = router.replay.as_ref().map(|replay| replay.script.size());
         let mut notes = notes(&cases, &choice, options.repeats);
         notes.extend(ends_note(&runs[choice.recommended].1[0]));
+        if router
+            .replay
+            .as_ref()
+            .is_some_and(|replay| replay.has_changed_sources)
+        {
+            notes.push("The config reads levels, so the dots of each source were sent as /. A rule on the whole source does not match that.".into());
+        }
         Self {
             setup: Setup::of_several_shard_counts(router),
             load: Traffic {
@@ -229,8 +236,14 @@ fn notes(cases: &[Case], choice: &Choice, repeats: u16) -> Vec<String> {
 fn ends_note(trial: &Measurement) -> Option<String> {
     let shares = (trial.ends.iter())
         .map(|(end, &count)| format!("{:.1} {end}", 100.0 * count as f64 / trial.verified as f64));
-    (!trial.ends.is_empty())
-        .then(|| format!("Of 100 messages: {}.", Vec::from_iter(shares).join(", ")))
+    let warning = match trial.ends.get("delivered")? * 100 < trial.verified {
+        true => " Nearly none was delivered, so this is not the cost of your usual traffic.",
+        false => "",
+    };
+    Some(format!(
+        "Of 100 messages: {}.{warning}",
+        Vec::from_iter(shares).join(", ")
+    ))
 }
 
 impl Case {

@@ -82,10 +82,18 @@ fn a_collector_is_named_with_or_without_its_path_and_its_headers_stay_hidden() {
         assert!(telemetry.headers[0].1 == "secret" && !format!("{telemetry:?}").contains("secret"));
     }
     assert_eq!(read("{otlp_endpoint: '${UNSET:-}'}", &[]), Some(None));
-    read(
-        "{otlp_endpoint: 'c:4318'}",
-        &["must be an HTTP or HTTPS URL"],
-    );
+    for url in [
+        "c:4318",
+        "http://c{:4318",
+        "http://c:43x18",
+        "http:///x",
+        "http://a:secret@c",
+    ] {
+        read(
+            &format!("{{otlp_endpoint: '{url}'}}"),
+            &["must be an HTTP or HTTPS URL"],
+        );
+    }
     read("{otlp_endpoint: 'http://c:4317'}", &["gRPC"]);
     read("{sample_ratio: 0.5}", &["otlp_endpoint"]);
 }

@@ -175,6 +175,7 @@ fn session(url: &Location, client_id: &str, is_source: bool) -> Result<Vec<Strin
         ];
         match transport {
             "kafka" => options.push(format!("sasl: {{mechanism: PLAIN, {}}}", login.join(", "))),
+            "nats" if password.is_empty() => options.push(format!("token: {}", quoted(name))),
             _ => options.extend(login),
         }
     }
@@ -243,20 +244,14 @@ fn service_bus(url: &Location, role: &str) -> Result<Vec<String>, String> {
 
 fn webhook(url: &Location) -> Vec<String> {
     let mut lines = vec!["transport: http".to_owned(), "options:".into()];
-    let mut address = url.text.clone();
     if let Some((name, password)) = &url.login {
-        address = format!(
-            "{}://{}",
-            url.scheme,
-            address.split_once('@').unwrap_or_default().1
-        );
         lines.push(format!(
             "  auth: {{type: basic, username: {}, password: {}}}",
             quoted(name),
             quoted(password)
         ));
     }
-    lines.push(format!("  url: {}", quoted(&address)));
+    lines.push(format!("  url: {}", quoted(&url.text)));
     lines
 }
 

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 pub(super) struct Location {
-    /// As it was typed, for a webhook.
+    /// All of it but the login, for a webhook.
     pub text: String,
     pub scheme: String,
     pub host: String,
@@ -23,6 +23,13 @@ impl Location {
             text if text.contains("://") || text == "stdio:" => text,
             _ => return Err("a URL starts with its scheme, as in mqtt://".into()),
         };
+        let (authority, rest) = text
+            .split_once("://")
+            .and_then(|(_, rest)| rest.split_at_checked(rest.find(['/', '?'])?))
+            .unwrap_or_default();
+        if authority.contains(':') && !authority.contains('@') && rest.contains('@') {
+            return Err("a password seems to hold / or ?; write those as %2F and %3F, or an @ after the host as %40".into());
+        }
         // It is MQTT's wildcard here, and starts no fragment.
         let url = Url::parse(&text.replace('#', "%23"))
             .map_err(|error| format!("this is no URL ({error})"))?;
@@ -32,8 +39,11 @@ impl Location {
             return Err("the URL has no host".into());
         }
         let has_login = !url.username().is_empty() || url.password().is_some();
+        let mut public = url.clone();
+        // Only a URL without a host, which has no login, refuses this.
+        _ = public.set_username("").and(public.set_password(None));
         Ok(Self {
-            text: text.into(),
+            text: public.into(),
             scheme: url.scheme().into(),
             host,
             port: url.port(),

@@ -29,7 +29,7 @@ URLs:
   http[s]://HOST[:PORT]/PATH              To listen on, or a webhook to post to
   sse://HOST[:PORT]/PATH                  To stream to web clients
   stdio:                                  Message lines
-Brokers take USER:PASSWORD@ before the host. Quote a URL for the shell.";
+Brokers take USER:PASSWORD@ before the host, with / as %2F. Quote a URL for the shell.";
 
 #[derive(Args)]
 #[command(after_help = FORMS)]
