@@ -32,7 +32,7 @@ use crate::observe::trace::Spans;
 use crate::shard::mail::control::{Command, Event, Milestones, Redrive, Redriven};
 use crate::shard::mail::writer::WriterThread;
 use crate::store::book::LedgerError;
-use crate::store::outbox::{Outboxes, Tenancy};
+use crate::store::outbox::{Keeper, Outboxes, Tenancy};
 use crate::store::{DeadLetters, MemoryDisk, StoreError};
 use crate::subscriptions::Ledgers;
 use crate::topology::fence::Fence;
@@ -330,6 +330,7 @@ pub struct Engine {
     driver: Driver,
     shards: Vec<JoinHandle<ShardSnapshot>>,
     writers: Vec<JoinHandle<()>>,
+    keeper: Option<Keeper>,
 }
 
 impl Engine {
@@ -380,6 +381,7 @@ impl Engine {
             });
             writers.push(writer_thread);
         }
+        let keeper = handle.tenancy.clone().map(Tenancy::keep).transpose()?;
         let (driver, shards) = thread::launch_all(launches, options.driver)?;
         Ok(Self {
             handle,
@@ -387,6 +389,7 @@ impl Engine {
             driver,
             shards,
             writers,
+            keeper,
         })
     }
 
@@ -437,6 +440,7 @@ impl Engine {
         self.writers
             .drain(..)
             .for_each(|writer| drop(writer.join()));
+        self.keeper = None;
         if let Some(tenancy) = self.handle.tenancy.as_ref().filter(|_| was_running) {
             tenancy.leave();
         }

@@ -10,7 +10,8 @@ use shardbridge_core::ports::database::Claim;
 use shardbridge_core::ports::settings::Settings;
 
 use super::outbox::{
-    Destination, Done, OutboxStore, Outboxes, Part, Records, SegmentBuilder, SharedOutbox, Tenancy,
+    Destination, Done, OutboxStore, Outboxes, Overview, Part, Records, SegmentBuilder,
+    SharedOutbox, Tenancy,
 };
 use super::{DeadLetters, Filter, StoreError};
 
@@ -56,6 +57,29 @@ pub fn move_outbox(old: &Settings, new: &Settings) -> Result<u64, StoreError> {
     outcome.map(|()| mover.moved)
 }
 
+/// The deliveries that the shared outbox of `settings` holds, for whichever replica.
+pub fn count_shared_outbox(settings: &Settings) -> Result<u64, StoreError> {
+    let Some(tenancy) = Outboxes::open(settings, 1)?.tenancy else {
+        return Ok(0);
+    };
+    let overview = survey(&tenancy);
+    tenancy.leave();
+    Ok(overview?
+        .holdings
+        .iter()
+        .map(|holding| holding.messages)
+        .sum())
+}
+
+fn survey(tenancy: &Tenancy) -> Result<Arc<Overview>, StoreError> {
+    tenancy.patrol();
+    let overview = tenancy.overview();
+    match overview.failure.clone() {
+        Some(cause) => Err(Failure::Unavailable(cause).into()),
+        None => Ok(overview),
+    }
+}
+
 /// The oldest first.
 fn sources(outboxes: Outboxes) -> Result<Vec<Source>, StoreError> {
     if let Some(tenancy) = outboxes.tenancy {
@@ -77,12 +101,7 @@ fn sources(outboxes: Outboxes) -> Result<Vec<Source>, StoreError> {
 }
 
 fn take_over(tenancy: Arc<Tenancy>) -> Result<Source, StoreError> {
-    tenancy.patrol();
-    let overview = tenancy.overview();
-    overview
-        .failure
-        .clone()
-        .map_or(Ok(()), |cause| Err(Failure::Unavailable(cause)))?;
+    let overview = survey(&tenancy)?;
     let unheld = overview
         .holdings
         .iter()

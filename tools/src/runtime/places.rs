@@ -51,6 +51,15 @@ impl Store {
             Self::Dlq => moving::move_dead_letters(old, new)? as usize,
             Self::Ledger => Ledgers::open(old)?.move_to(&Ledgers::open(new)?)?,
         };
+        if matches!(self, Self::Outbox)
+            && old.outbox.is_shared()
+            && let left @ 1.. = moving::count_shared_outbox(old)?
+        {
+            bail!(
+                "{} belong to replicas that count as alive; stop them, wait for `lease_ttl` if one was killed, and run the command again",
+                counted(left as usize, "message")
+            );
+        }
         Ok(counted(count, self.unit()))
     }
 

@@ -20,7 +20,8 @@ const TRUNCATE_BYTES: usize = 1 << 20;
 
 const VACUUM: &str = "VACUUM (SKIP_LOCKED, TRUNCATE false) shardbridge_parts";
 /// Unlike a vacuum, it shrinks the indexes too, and no old transaction elsewhere holds it back.
-const TRUNCATE: &str = "DO $$ BEGIN
+/// Under a stricter isolation, the look for rows would miss those committed just before the lock.
+const TRUNCATE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; DO $$ BEGIN
     LOCK shardbridge_parts NOWAIT;
     IF NOT EXISTS (SELECT FROM shardbridge_parts) THEN TRUNCATE shardbridge_parts; END IF;
 END $$";

@@ -1,8 +1,10 @@
 //! The outbox.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use lz4_flex::block;
@@ -38,12 +40,28 @@ macro_rules! with_live {
     };
 }
 
+/// Selects from the parts of volume `$3` after `$4` and through `$5`, up to `$6` bytes, if holder `$1` has it on shard `$2`.
+macro_rules! of_page {
+    ($columns:literal, $rest:literal) => {
+        concat!("SELECT ", $columns, " FROM (
+                SELECT *, sum(bytes + 256) OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+                FROM (SELECT * FROM shardbridge_parts WHERE volume = $3 AND position > $4 AND position <= $5 ORDER BY position LIMIT 1024) first) part
+            WHERE coalesce(before < $6, true) AND EXISTS (SELECT FROM shardbridge_volumes WHERE id = $3 AND holder = $1 AND shard = $2)", $rest)
+    };
+}
+
 pub struct Outbox {
     bridge: String,
     shards: Vec<SharedSession>,
     /// Its own, so that no large write delays a renewal.
     patrol: SharedSession,
     upkeep: Upkeep,
+    /// The volumes whose last read has failed, which may be for its size.
+    unread: Mutex<HashSet<VolumeId>>,
+}
+
+fn limit_for(size_bytes: u64) -> Duration {
+    CALL_LIMIT + Duration::from_secs(size_bytes / STATEMENT_BYTES as u64)
 }
 
 impl Outbox {
@@ -56,6 +74,7 @@ impl Outbox {
                 .collect::<Result<_, _>>()?,
             patrol: session()?,
             upkeep: Upkeep::new(options)?,
+            unread: Mutex::default(),
         })
     }
 
@@ -161,8 +180,7 @@ impl Volumes for Outbox {
         loop {
             let statement = Statement::of(&mut rest);
             let marks = if rest.is_empty() { marks } else { &[] };
-            let limit =
-                CALL_LIMIT + Duration::from_secs((statement.frames.len() / STATEMENT_BYTES) as u64);
+            let limit = limit_for(statement.frames.len() as u64);
             let held = self.session(shard).run(limit, async |client| {
                 Ok(statement
                     .execute(client, (holder.id, shard as i32), &volumes, marks)
@@ -185,11 +203,10 @@ impl Volumes for Outbox {
         (after, through): (u64, u64),
         bytes_max: usize,
     ) -> Result<Vec<StoredPart>, Failure> {
-        let sql = "SELECT position, messages, bytes, done, frame FROM (
-                SELECT *, sum(bytes + 256) OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-                FROM (SELECT * FROM shardbridge_parts WHERE volume = $3 AND position > $4 AND position <= $5 ORDER BY position LIMIT 1024) first) part
-            WHERE coalesce(before < $6, true) AND EXISTS (SELECT FROM shardbridge_volumes WHERE id = $3 AND holder = $1 AND shard = $2)
-            ORDER BY position";
+        let sql = of_page!(
+            "position, messages, bytes, done, frame",
+            " ORDER BY position"
+        );
         let numbers = [
             holder.id,
             shard as i64,
@@ -211,14 +228,27 @@ impl Volumes for Outbox {
                 frame: decompress(row.try_get(4)?).unwrap_or_default().into(),
             })
         };
-        self.session(shard).run(CALL_LIMIT, async |client| {
-            Ok(client
-                .query_typed(sql, &values)
-                .await?
-                .iter()
-                .map(part)
-                .collect::<Result<_, _>>()?)
-        })
+        let unread = || self.unread.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_failed = !unread().insert(volume);
+        let size_bytes = match has_failed {
+            false => 0,
+            true => self.session(shard).run(CALL_LIMIT, async |client| {
+                let sql = of_page!("coalesce(sum(octet_length(frame)), 0)::bigint", "");
+                Ok(number(&client.query_typed(sql, &values).await?[0], 0)?)
+            })?,
+        };
+        let parts = self
+            .session(shard)
+            .run(limit_for(size_bytes), async |client| {
+                Ok(client
+                    .query_typed(sql, &values)
+                    .await?
+                    .iter()
+                    .map(part)
+                    .collect::<Result<_, _>>()?)
+            })?;
+        unread().remove(&volume);
+        Ok(parts)
     }
 
     fn patrol(&self, holder: &Holder) -> Result<Vec<Holding>, Failure> {

@@ -3,6 +3,7 @@
 //! A binding that an exclusive session feeds goes with that session's fence. Any other is claimed by each replica for
 //! its own messages, and for those of replicas that have died.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,6 +60,8 @@ pub(super) struct Custody {
     /// Whether some binding's course may have changed.
     is_due: bool,
     finds_seen: u64,
+    /// The bindings that the log has named as having a backlog and no route.
+    orphans: HashSet<String>,
     /// Never while a patrol is under way, and on all shards but the first.
     patrol_at: Moment,
 }
@@ -76,6 +79,7 @@ impl Custody {
             wards: TiVec::new(),
             is_due: true,
             finds_seen: 0,
+            orphans: HashSet::new(),
             patrol_at,
         }
     }
@@ -124,9 +128,23 @@ impl Custody {
                 .holdings
                 .iter()
                 .filter(|holding| holding.instance_id.is_none());
-            for binding in unheld.filter_map(|holding| pass.topology.binding_slot(&holding.binding))
-            {
-                (self.wards[binding].has_find, self.is_due) = (true, true);
+            for holding in unheld {
+                let slot = pass.topology.binding_slot(&holding.binding);
+                if let Some(binding) = slot {
+                    (self.wards[binding].has_find, self.is_due) = (true, true);
+                }
+                let is_orphan =
+                    slot.is_none_or(|binding| pass.topology.bindings[binding].legs.is_empty());
+                if is_orphan
+                    && pass.orders.shard == 0
+                    && self.orphans.insert(holding.binding.clone())
+                {
+                    tracing::warn!(
+                        binding = ?holding.binding,
+                        messages = holding.messages,
+                        "the shared outbox keeps a backlog for a binding that no route here uses; restore the binding, or restart if it was a bridge's"
+                    );
+                }
             }
         }
         std::mem::take(&mut self.is_due)

@@ -36,6 +36,7 @@ pub use segment::Segment;
 pub use shared::{Inheritance, Receipt, SharedOutbox};
 pub use store::OutboxStore;
 pub use tables::{Done, Records};
+pub(crate) use tenancy::Keeper;
 pub use tenancy::{Overview, Tenancy};
 
 /// Which file of the outboxes. Older generations sort first.

@@ -3,8 +3,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
+use crossbeam_channel::{RecvTimeoutError, Sender};
 use shardbridge_core::ports::database::{Holder, Holding, Volumes};
 
 use crate::store::lock;
@@ -25,6 +27,19 @@ pub struct Tenancy {
     overview: Mutex<Arc<Overview>>,
     /// How many patrols have found a backlog without a holder.
     finds: AtomicU64,
+    patrols: AtomicU64,
+}
+
+/// Renews a [`Tenancy`] until it is dropped.
+pub(crate) struct Keeper(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.0.take() {
+            drop(alive);
+            _ = thread.join();
+        }
+    }
 }
 
 impl Tenancy {
@@ -35,11 +50,13 @@ impl Tenancy {
             holder,
             overview: Mutex::default(),
             finds: 0.into(),
+            patrols: 0.into(),
         }
     }
 
     /// Renews the holder and the overview. True if a backlog has no holder.
     pub fn patrol(&self) -> bool {
+        self.patrols.fetch_add(1, SeqCst);
         let (outcome, last) = (self.volumes.patrol(&self.holder), self.overview());
         match (&outcome, &last.failure) {
             (Err(failure), None) => tracing::warn!(
@@ -58,6 +75,26 @@ impl Tenancy {
         });
         self.finds.fetch_add(has_found.into(), SeqCst);
         has_found
+    }
+
+    /// Patrols whenever nobody else has lately. A shard's patrols wait behind its long writes, and a replica that is
+    /// only busy must not be taken for dead.
+    pub(crate) fn keep(self: Arc<Self>) -> std::io::Result<Keeper> {
+        let (alive, dropped) = crossbeam_channel::bounded(0);
+        let work = move || {
+            let mut seen = self.patrols.load(SeqCst);
+            while dropped.recv_timeout(2 * self.patrol_interval()) == Err(RecvTimeoutError::Timeout)
+            {
+                if self.patrols.load(SeqCst) == seen {
+                    self.patrol();
+                }
+                seen = self.patrols.load(SeqCst);
+            }
+        };
+        let thread = std::thread::Builder::new()
+            .name("tenancy".into())
+            .spawn(work)?;
+        Ok(Keeper(Some((alive, thread))))
     }
 
     /// The time from one patrol to the next.

@@ -209,3 +209,57 @@ fn a_binding_cannot_both_move_with_a_session_and_stay() {
         "{refused:?}"
     );
 }
+
+#[test]
+fn a_move_does_not_succeed_while_a_live_replica_keeps_a_backlog() {
+    let (rig, server) = (Rig::start(), Postgres::start());
+    let shared = rig
+        .config()
+        .set("stores.outbox", Postgres::store(&[server.port()]));
+    let mut live = Router::new(&shared).started();
+    rig.build_backlog(numbered(0..50, KEYS));
+    let other = Router::new(rig.config());
+    let old = other.directory().join("old.yaml");
+    std::fs::write(&old, shared.to_string()).unwrap();
+    let arguments = ["store", "move", "--from", old.to_str().unwrap()];
+
+    let refused = other.execute(&arguments);
+    assert!(
+        refused.code == Some(1) && refused.stderr.contains("50 messages belong to replicas"),
+        "{refused:?}"
+    );
+    live.stop();
+    assert!(
+        other
+            .succeed(&arguments)
+            .stderr
+            .contains("moved 50 messages")
+    );
+}
+
+#[test]
+fn a_replica_whose_writes_are_slow_is_not_taken_for_dead() {
+    let (rig, server) = (Rig::start(), Postgres::start());
+    let config = rig
+        .config()
+        .set("stores.dlq", Postgres::store(&[server.port()]))
+        .set("stores.outbox", Postgres::store(&[server.port()]));
+    let _router = Router::new(config.address("out/{source[1]}"))
+        .shards(1)
+        .started();
+    let poison = || Message::new("in", "no second level");
+    rig.build_backlog([poison()].into_iter());
+    server.sql(
+        "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(50); RETURN NULL; END';
+         CREATE TRIGGER slow BEFORE INSERT ON shardbridge_letters EXECUTE FUNCTION slow()",
+    );
+    rig.publisher.publish(poison());
+    let is_writing =
+        || server.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") == "1";
+    wait_until("the slow write", is_writing);
+
+    let renewal = || server.sql("SELECT expires_at FROM shardbridge_holders");
+    let before = renewal();
+    wait_until("a renewal", || renewal() != before);
+    assert!(is_writing());
+}

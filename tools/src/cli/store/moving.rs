@@ -59,6 +59,13 @@ impl Move {
             };
             // Two URLs may name one database, from which a move into itself would never end.
             if place(&old) == place(&new) {
+                if store.location(&new).is_shared()
+                    && (store.location(&old) != store.location(&new) || old.id != new.id)
+                {
+                    return Err(Usage(format!(
+                        "`stores.{name}` is in PostgreSQL in both configs; to change the database or `bridge.id`, move it to a config without `stores` first"
+                    )).into());
+                }
                 continue;
             }
             if *store.location(&new) == StoreLocation::Memory {
