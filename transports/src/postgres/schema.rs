@@ -19,7 +19,7 @@ pub struct Schema {
 
 /// The locks' numbers are "shardbri" in ASCII, and the two that follow.
 macro_rules! schema {
-    ($marker:literal, $lock:literal, $idle:literal, $file:literal) => {
+    ($marker:literal, $lock:literal, $idle:literal, $($file:literal),+) => {
         Schema {
             marker: $marker,
             version: concat!("SELECT format_version FROM ", $marker),
@@ -28,7 +28,7 @@ macro_rules! schema {
                 "SET LOCAL idle_in_transaction_session_timeout = '", $idle, "';",
                 "SELECT pg_advisory_xact_lock(", $lock, ");"
             ),
-            definition: include_str!($file),
+            definition: concat!($(include_str!($file)),+),
         }
     };
 }
@@ -43,7 +43,8 @@ pub static VOLUMES: Schema = schema!(
     "shardbridge_outbox",
     "8316003855879336554",
     "1s",
-    "sql/volumes.sql"
+    "sql/volumes.sql",
+    "sql/write.sql"
 );
 pub static LETTERS: Schema = schema!(
     "shardbridge_dlq",

@@ -340,7 +340,8 @@ impl<'a> Statement<'a> {
         let parts = self.parts;
         let rows = client
             .query_typed(
-                include_str!("sql/write.sql"),
+                "SELECT held.* FROM set_config('synchronous_commit', 'on', true),
+                    shardbridge_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) held",
                 &[
                     (&holder, Type::INT8),
                     (&shard, Type::INT4),
