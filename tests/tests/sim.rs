@@ -68,3 +68,12 @@ fn each_planted_fault_is_found_as_what_it_is() {
         );
     }
 }
+
+/// In these, a delivery whose lease has ended is still waiting when its lane spills.
+#[test]
+fn a_lapsed_delivery_does_not_overtake_those_that_were_abandoned() {
+    for seed in [1460, 1639, 1929] {
+        let (status, summary) = simulate(&format!("--seed {seed} --seeds 1"));
+        assert_eq!(status, 0, "{summary}");
+    }
+}

@@ -302,7 +302,9 @@ impl Egress {
         }
         let taken_before = to.outbox.intake_count();
         to.links.for_each_outlet(|outlet| {
-            outlet.twin_lingering(&mut self.lanes, |delivery| to.outbox.twin(delivery, pass));
+            outlet.twin_lingering(&mut self.lanes, pass, |delivery| {
+                to.outbox.twin(delivery, pass)
+            });
         });
         let mut spills = Vec::new();
         let due = self.lanes.review(to.outbox, &mut spills, pass);
@@ -331,7 +333,7 @@ impl Egress {
             && !Flaw::PartialSpill.is_planted()
         {
             to.links.for_each_outlet(|outlet| {
-                outlet.twin_all(is_due, &mut self.lanes, |delivery| {
+                outlet.twin_all(is_due, &mut self.lanes, pass, |delivery| {
                     to.outbox.twin(delivery, pass)
                 });
             });

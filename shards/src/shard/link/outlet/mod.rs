@@ -204,22 +204,28 @@ impl Outlet {
         &mut self,
         is_due: impl Fn(&Delivery) -> bool,
         lanes: &mut Lanes,
+        pass: Pass<'_>,
         store: impl FnMut(&mut Delivery),
     ) {
         let mut due = self.indexes(|held| held.seat.holds_source() && is_due(&held.delivery));
         due.sort_unstable_by_key(|&index| self.held[index].sequence);
-        self.twin(due, lanes, store);
+        self.twin(due, lanes, pass, store);
     }
 
     /// As [`twin_all`](Self::twin_all), for those that wait by themselves while others go on.
     #[inline]
-    pub fn twin_lingering(&mut self, lanes: &mut Lanes, store: impl FnMut(&mut Delivery)) {
+    pub fn twin_lingering(
+        &mut self,
+        lanes: &mut Lanes,
+        pass: Pass<'_>,
+        store: impl FnMut(&mut Delivery),
+    ) {
         if !self.lingering.is_empty() {
             let mut due = std::mem::take(&mut self.lingering);
             due.retain(|&index| {
                 (self.held.get_mut(index)).is_some_and(|held| std::mem::take(&mut held.wants_twin))
             });
-            self.twin(due, lanes, store);
+            self.twin(due, lanes, pass, store);
         }
     }
 
@@ -227,13 +233,17 @@ impl Outlet {
         &mut self,
         indexes: Vec<HeldIndex>,
         lanes: &mut Lanes,
+        pass: Pass<'_>,
         mut store: impl FnMut(&mut Delivery),
     ) {
         for index in indexes {
             let held = &mut self.held[index];
             held.wants_twin = false;
-            lanes.release_source(&mut held.seat);
-            store(&mut held.delivery);
+            // A twin outlasts its lease, so this one would overtake those that were abandoned before it.
+            if !has_lapsed(&held.delivery, pass) {
+                lanes.release_source(&mut held.seat);
+                store(&mut held.delivery);
+            }
         }
     }
 
@@ -360,7 +370,7 @@ impl Outlet {
             delivery.message.strip_fence();
             delivery.message.token = UNFENCED;
         }
-        let has_lapsed = (pass.topology).has_lapsed(route, delivery.message.token, pass.now.moment);
+        let has_lapsed = has_lapsed(delivery, pass);
         if !has_lapsed && !delivery.message.envelope.is_expired(pass.now.unix_ms) {
             return false;
         }
@@ -463,10 +473,14 @@ impl Outlet {
     }
 }
 
-fn is_deposed_twin(delivery: &Delivery, pass: Pass<'_>) -> bool {
+#[inline]
+fn has_lapsed(delivery: &Delivery, pass: Pass<'_>) -> bool {
     let route = pass.topology.leg(delivery.leg).route;
-    matches!(delivery.message.origin.waiter, Waiter::Twin { .. })
-        && (pass.topology).has_lapsed(route, delivery.message.token, pass.now.moment)
+    (pass.topology).has_lapsed(route, delivery.message.token, pass.now.moment)
+}
+
+fn is_deposed_twin(delivery: &Delivery, pass: Pass<'_>) -> bool {
+    matches!(delivery.message.origin.waiter, Waiter::Twin { .. }) && has_lapsed(delivery, pass)
 }
 
 #[inline(always)]
