@@ -77,3 +77,10 @@ fn a_lapsed_delivery_does_not_overtake_those_that_were_abandoned() {
         assert_eq!(status, 0, "{summary}");
     }
 }
+
+/// In this one, two bindings share a link, and their poison ends it until a redial takes longer than a round.
+#[test]
+fn probes_that_end_a_connection_do_not_keep_a_good_message_out() {
+    let (status, summary) = simulate("--seed 19772 --seeds 1");
+    assert_eq!(status, 0, "{summary}");
+}

@@ -19,6 +19,9 @@ pub(super) const FRESH: Duration = Duration::from_millis(250);
 const FIRST_ROUND: Duration = Duration::from_millis(100);
 /// The untried messages of a round double from the first number to the second.
 const ROUND_MESSAGES: [u32; 2] = [8, 256];
+/// So many rounds have no probe while untried messages that were let go are unanswered. If the link takes longer
+/// than a round to come back, poison would otherwise be the first on every connection.
+const ROUNDS_YIELDED: u8 = 4;
 /// After accepting a message that it had singled out, a target must accept so many more to be believed again.
 const DISTRUST_PER_RELENT: u32 = 32;
 const DISTRUST_MAX: u32 = 1024;
@@ -59,6 +62,8 @@ pub(super) struct Trial {
     /// Whether the others have stood back for a probe since their last try. Twice in a row, and poison that
     /// takes its connection down would keep them out for good.
     have_stood_back: bool,
+    /// What is left of [`ROUNDS_YIELDED`].
+    rounds_to_yield: u8,
     /// Whether the flow has stopped for one probe only.
     is_hesitating: bool,
     rounds: u32,
@@ -86,6 +91,7 @@ impl Trial {
             probe: None,
             skips_probe: false,
             have_stood_back: false,
+            rounds_to_yield: 0,
             is_hesitating: false,
             rounds: 0,
             waits_from: (now, 0.0),
@@ -203,7 +209,11 @@ impl Trial {
         is_earlier: impl Fn(HeldIndex) -> bool,
     ) -> (Vec<(u64, HeldIndex)>, bool) {
         self.accepted += 1;
-        (self.is_hesitating, self.have_stood_back) = (false, false);
+        (
+            self.is_hesitating,
+            self.have_stood_back,
+            self.rounds_to_yield,
+        ) = (false, false, 0);
         (
             self.streak,
             self.rounds,
@@ -240,7 +250,7 @@ impl Trial {
 
     /// Notes the refusal of a message that was not the probe.
     pub fn note_other_refused(&mut self) {
-        self.have_stood_back = false;
+        (self.have_stood_back, self.rounds_to_yield) = (false, 0);
     }
 
     /// Whether the doubtful must be tried again before a success could speak against them.
@@ -268,6 +278,10 @@ impl Trial {
         }
         self.rounds = self.rounds.saturating_add(1);
         self.waits_from = (now, chance.f64());
+        if self.rounds_to_yield > 0 && self.parked.is_empty() {
+            self.rounds_to_yield -= 1;
+            return None;
+        }
         let skips_probe =
             std::mem::take(&mut self.skips_probe) && self.parked.len() + self.doubtful.len() > 1;
         let probe = if skips_probe {
@@ -291,6 +305,7 @@ impl Trial {
             let [first, most] = ROUND_MESSAGES;
             let count = (first << self.rounds.saturating_sub(1).min(16)).min(most);
             self.credits = self.credits.map(|credits| credits.max(count));
+            self.rounds_to_yield = ROUNDS_YIELDED;
             return None;
         }
         let position = (self.doubtful.len() > 1).then(|| chance.usize(1..self.doubtful.len()))?;
