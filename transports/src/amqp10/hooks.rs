@@ -127,16 +127,19 @@ impl Profile for Standard {
 
 impl Hooks for () {}
 
-/// The kind of node to ask for. ActiveMQ and Solace also take it from a prefix, which must not be contradicted.
+/// The kind of node that ActiveMQ and Solace take from the start of an address.
+pub(super) fn kind_by_prefix(address: &str) -> Option<&str> {
+    let (prefix, _) = address.split_once("://")?;
+    matches!(prefix, "topic" | "queue").then_some(prefix)
+}
+
+/// The kind of node to ask for, which must not contradict the address.
 pub(super) fn capabilities(
     configured: Option<&'static str>,
     address: &str,
 ) -> Option<Array<Symbol>> {
-    let kind = match address.split_once("://") {
-        Some((kind @ ("topic" | "queue"), _)) => configured.and(Some(kind)),
-        _ => configured,
-    };
-    Some(vec![Symbol::from(kind?)].into())
+    let configured = configured?;
+    Some(vec![Symbol::from(kind_by_prefix(address).unwrap_or(configured))].into())
 }
 
 /// The cause and the fix.

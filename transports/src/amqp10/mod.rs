@@ -50,7 +50,7 @@ impl Transport for Amqp10 {
         let broker = Arc::new(broker);
         let site = places::site(session, &broker);
         let receiving = endpoints.receivers.iter().map(|endpoint| {
-            let inlet = options::read_inlet(endpoint, &broker);
+            let inlet = options::read_inlet(endpoint, &broker, &endpoints.settings.id);
             LinkPlan {
                 name: inlet.name.clone(),
                 receivers: vec![ReceiverPlan {

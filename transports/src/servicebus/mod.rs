@@ -75,6 +75,7 @@ fn plan_receiver(endpoint: &Endpoint<'_>) -> LinkPlan {
             address: options.path,
             link_credit: options.prefetch,
             capability: None,
+            subscription: None,
         }),
     }
 }

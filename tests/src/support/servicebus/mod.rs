@@ -14,8 +14,8 @@ mod requests;
 mod server;
 mod session;
 mod tokens;
-mod wire;
 
+use crate::amqp10::wire;
 pub use client::QueueClient;
 pub use entity::{MessageState, Options, Stored};
 pub use namespace::{Counts, Operation, SERVER_BUSY};

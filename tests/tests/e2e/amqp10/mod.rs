@@ -3,6 +3,7 @@
 mod plugin;
 mod rig;
 mod scripted;
+mod subscriptions;
 
 /// On RabbitMQ 4.2.
 mod conda {

@@ -42,6 +42,7 @@ pub mod at {
     pub const DISPOSITION_FIRST: usize = 1;
     pub const DISPOSITION_LAST: usize = 2;
     pub const DETACH_HANDLE: usize = 0;
+    pub const DETACH_CLOSED: usize = 1;
     pub const HEADER_FIRST_ACQUIRER: usize = 3;
     pub const HEADER_DELIVERY_COUNT: usize = 4;
 }

@@ -16,7 +16,7 @@ use super::payload::{Intake, Payload};
 use crate::amqp10::failure::{Condition, Failure};
 use crate::edge::lock;
 
-/// Starts the name of a link whose payloads are taken out. A connection has one at a time.
+/// Starts the name of a link whose payloads are taken out, unless that is a subscription's. A connection has one at a time.
 pub const TAPPED_LINK: &str = "shardbridge-in-";
 
 const PROTOCOL_HEADER: &[u8] = b"AMQP\x00\x01\x00\x00";
@@ -167,7 +167,7 @@ impl Interceptor {
             frame::ATTACH => {
                 let name = frame::bytes(body.field(at::ATTACH_NAME)).unwrap_or_default();
                 if let Some(intake) = &mut self.intake
-                    && name.starts_with(TAPPED_LINK.as_bytes())
+                    && name.starts_with(intake.lasting_link.as_deref().unwrap_or(TAPPED_LINK).as_bytes())
                 {
                     intake.discard();
                     lock(&self.shared.unclaimed).clear();

@@ -28,6 +28,7 @@ use fe2o3_amqp::types::definitions::Fields;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use self::detached::Detached;
 use self::stream::Stream;
 use super::failure::Failure;
 pub use broker::{Broker, Login};
@@ -65,8 +66,9 @@ impl Connection {
             sasl::log_in(&mut stream, broker).await?;
             attempt.succeeded();
             let shared = Arc::new(Shared::default());
+            let is_lasting = intake.as_ref().is_some_and(|it| it.lasting_link.is_some());
             let tap = Interceptor::new(shared.clone(), broker.frame_bytes_max, intake);
-            let (pump, library_end) = Pump::start(stream, tap, shared.clone());
+            let (pump, library_end) = Pump::start(stream, tap, Detached::new(is_lasting), shared.clone());
             let handle = begin(broker, name, library_end).await.map_err(|error| {
                 let unexplained = || Failure::Lost(printable(&error.to_string()));
                 shared.cause().unwrap_or_else(unexplained)

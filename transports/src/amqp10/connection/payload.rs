@@ -95,6 +95,8 @@ impl Payload {
 
 /// Gathers the frames of one delivery after another.
 pub struct Intake {
+    /// The name of the receiver's link, if that is a durable subscription.
+    pub lasting_link: Option<String>,
     message_bytes_max: usize,
     waiting_bytes: Arc<AtomicUsize>,
     gathered: Vec<u8>,
@@ -104,6 +106,7 @@ pub struct Intake {
 impl Intake {
     pub fn new(message_bytes_max: usize, scratch_directory: PathBuf) -> Self {
         Self {
+            lasting_link: None,
             message_bytes_max,
             waiting_bytes: Arc::default(),
             gathered: Vec::new(),

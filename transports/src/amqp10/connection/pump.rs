@@ -27,6 +27,7 @@ impl Pump {
     pub(super) fn start(
         socket: Box<dyn Stream>,
         tap: Interceptor,
+        detached: Detached,
         shared: Arc<Shared>,
     ) -> (Self, DuplexStream) {
         let (own_end, library_end) = tokio::io::duplex(BATCH_BYTES);
@@ -36,7 +37,7 @@ impl Pump {
             let failure = tokio::select! {
                 biased;
                 failure = read(from_peer, to_library, tap, &shared) => failure,
-                written = write(from_library, to_peer) => {
+                written = write(from_library, to_peer, detached) => {
                     written.map_or_else(Failure::broken, |()| Failure::Stopped)
                 }
             };
@@ -89,8 +90,9 @@ async fn read(
 async fn write(
     mut from_library: impl AsyncRead + Unpin,
     mut to_peer: impl AsyncWrite + Unpin,
+    mut detached: Detached,
 ) -> std::io::Result<()> {
-    let (mut output, mut detached) = (Vec::new(), Detached::default());
+    let mut output = Vec::new();
     // The protocol header comes first, and is no frame.
     let mut header_bytes = HEAD_BYTES;
     loop {

@@ -3,7 +3,7 @@
 use shardbridge_core::ports::TransportKeys;
 use shardbridge_core::syntax::Key;
 use shardbridge_core::syntax::Shape::{
-    Any, Choice, Duration, Flag, Ignored, Integer, Refused, Section, Size, Text,
+    Any, Choice, Duration, Flag, Ignored, Integer, Section, Size, Text,
 };
 
 use crate::net::tls;
@@ -49,8 +49,8 @@ const RECEIVER: &[Key] = &[
     Key::new("address", Text, "The node to receive from, such as `/queues/orders`."),
     Key::new("link_credit", Integer, "The most messages that the broker may send unsettled. Default: 1024."),
     ROUTING,
-    Key::new("durability_mode", Integer, "Only 0: durable subscriptions are not made."),
-    Key::new("subscription_name", Refused, "create the subscription's queue at the broker, and name that in `address`"),
+    Key::new("durability_mode", Integer, "1 or 2: the broker keeps a topic's messages while the router is away. Default: 2 with a `subscription_name`, else 0."),
+    Key::new("subscription_name", Text, "The name of the durable subscription. Default: `CONTAINER_ID:ADDRESS`."),
 ];
 
 #[rustfmt::skip]

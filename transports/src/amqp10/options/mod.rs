@@ -5,13 +5,15 @@ mod session;
 
 use std::sync::Arc;
 
+use fe2o3_amqp::types::messaging::TerminusDurability;
 use shardbridge_core::ports::places::Writes;
 use shardbridge_core::ports::{Endpoint, Sender};
 use shardbridge_core::syntax::{Section, Setting};
 
 use super::connection::Broker;
-use super::hooks::Standard;
+use super::hooks::{self, Standard};
 use super::source::Inlet;
+use super::source::subscription::Subscription;
 use super::target::{LINKS_MAX, Outlet};
 pub use keys::KEYS;
 pub use session::read_broker;
@@ -20,36 +22,62 @@ const ADDRESS_BYTES_MAX: usize = 2048;
 const QUEUE: &str = "queue";
 const TOPIC: &str = "topic";
 
-pub fn read_inlet(endpoint: &Endpoint<'_>, broker: &Arc<Broker>) -> Inlet<Standard> {
+pub fn read_inlet(endpoint: &Endpoint<'_>, broker: &Arc<Broker>, bridge_id: &str) -> Inlet<Standard> {
     let section = endpoint.options.section("receiver");
     if section.get("address").is_none() {
         section.error(
             "`options.receiver.address` is missing; add it, as in `address: /queues/orders`",
         );
     }
-    if let Some(setting) = section.get("durability_mode")
-        && setting.integer(0..=2_u8).is_some_and(|mode| mode > 0)
-    {
-        setting.error(
-            "durable subscriptions are not supported; create the subscription's queue at the broker, and name that in `address`",
-        );
-    }
+    let address = (section.get("address").and_then(read_address)).unwrap_or_default();
     let capability = read_capability(&section);
-    if let Some(setting) = section.get("routing").filter(|_| capability == TOPIC) {
-        setting.warn(
-            "what a topic gets while the router is away or has not yet settled is lost; receive from a queue to keep it",
-        );
-    }
+    let is_topic = hooks::kind_by_prefix(&address).unwrap_or(capability) == TOPIC;
+    let mut broker = broker.clone();
+    let subscription = read_durability(&section, is_topic).map(|durability| {
+        // The id names the subscription, so it must depend neither on the host nor on the session's other links.
+        let own = Arc::make_mut(&mut broker);
+        own.is_shared = false;
+        if own.container_id.is_empty() {
+            own.container_id = format!("shardbridge-{bridge_id}-{}", endpoint.id);
+        }
+        let link_name = (section.get("subscription_name").and_then(|name| name.text()))
+            .filter(|name| !name.is_empty())
+            .map_or_else(|| format!("{}:{address}", own.container_id), String::from);
+        Subscription { link_name, durability }
+    });
     Inlet {
         name: format!("receiver {:?}", endpoint.id),
-        broker: broker.clone(),
-        profile: Arc::new(Standard::new(broker)),
-        address: (section.get("address").and_then(read_address)).unwrap_or_default(),
+        profile: Arc::new(Standard::new(&broker)),
+        broker,
+        address,
         link_credit: (section.get("link_credit"))
             .and_then(|setting| setting.integer(1..=65_535))
             .unwrap_or(1024),
         capability: Some(capability),
+        subscription,
     }
+}
+
+/// What a durable subscription asks the broker to keep, if the receiver has one.
+fn read_durability(section: &Section<'_>, is_topic: bool) -> Option<TerminusDurability> {
+    let (mode, name) = (section.get("durability_mode"), section.get("subscription_name"));
+    let name = name.filter(|name| name.text() != Some(""));
+    let durability = match mode.as_ref().and_then(|mode| mode.integer(0..=2_u8)) {
+        Some(1) => Some(TerminusDurability::Configuration),
+        Some(2) => Some(TerminusDurability::UnsettledState),
+        Some(_) => None,
+        None => name.as_ref().map(|_| TerminusDurability::UnsettledState),
+    };
+    match (is_topic, &durability) {
+        (true, None) => mode.or(section.get("routing")).or(section.get("address"))?.warn(
+            "what a topic gets while the router is away or has not yet settled is lost; set `durability_mode: 2` to have the broker keep it",
+        ),
+        (false, Some(_)) => name.or(mode)?.notice(
+            "a queue keeps its messages without a subscription; for a topic, add `routing: multicast`",
+        ),
+        _ => {}
+    }
+    durability.filter(|_| is_topic)
 }
 
 pub fn read_outlet(endpoint: &Endpoint<'_>, broker: &Arc<Broker>) -> Outlet<Standard> {

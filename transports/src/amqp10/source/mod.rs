@@ -2,6 +2,7 @@
 
 pub(super) mod arrival;
 pub(super) mod credit;
+pub(super) mod subscription;
 mod turn;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -27,6 +28,7 @@ use super::failure::Failure;
 use super::hooks::{self, Hooks, Profile};
 use crate::edge::{self, Down, Feed, Source};
 use credit::Credit;
+use subscription::Subscription;
 use turn::PartTurn;
 
 /// A link that lasts this long, or settles a message, was worth attaching.
@@ -44,6 +46,7 @@ pub struct Inlet<P> {
     pub link_credit: u32,
     /// The kind of node to ask for, such as `queue`.
     pub capability: Option<&'static str>,
+    pub subscription: Option<Subscription>,
 }
 
 impl<P: Profile> Connector for Inlet<P> {
@@ -54,6 +57,7 @@ impl<P: Profile> Connector for Inlet<P> {
                 broker: self.broker.for_link(&self.name, &setup),
                 profile: self.profile.clone(),
                 address: self.address.clone(),
+                subscription: self.subscription.clone(),
                 ..*self
             },
             limits: setup.limits,
@@ -80,7 +84,8 @@ impl<P: Profile> Source for Consumer<P> {
                 &failure,
             )
         };
-        let intake = Intake::new(self.limits.max_message_bytes, self.data_dir.clone());
+        let mut intake = Intake::new(self.limits.max_message_bytes, self.data_dir.clone());
+        intake.lasting_link = (inlet.subscription.as_ref()).map(|it| it.link_name.clone());
         let opened = Connection::open(&inlet.broker, &inlet.name, Some(intake)).await;
         let connection = opened.map_err(down)?;
         match self.serve(&connection, feed).await {
@@ -210,18 +215,25 @@ impl<P: Profile> Consumer<P> {
         let Inlet {
             address,
             capability,
+            subscription,
             ..
         } = &self.inlet;
         hooks.authorize(connection, address).await?;
         let mut session = connection.session().await?;
         let selection = hooks.selection();
-        let source = messaging::Source {
+        let mut source = messaging::Source {
             filter: selection.filter,
             address: Some(address.clone()),
             capabilities: hooks::capabilities(*capability, address),
             ..Default::default()
         };
-        let name = unique_name(TAPPED_LINK);
+        let name = match subscription {
+            Some(subscription) => {
+                subscription.request(&mut source);
+                subscription.link_name.clone()
+            }
+            None => unique_name(TAPPED_LINK),
+        };
         let mut builder = Receiver::builder()
             .name(&name)
             .source(source)
@@ -231,6 +243,9 @@ impl<P: Profile> Consumer<P> {
             .auto_accept(false);
         builder.properties = selection.properties;
         let receiver = builder.attach(&mut session).await?;
+        if subscription.is_some() {
+            Subscription::check_granted(receiver.source().as_ref(), connection.peer())?;
+        }
         Ok((session, receiver))
     }
 }
@@ -402,7 +417,10 @@ impl<P: Profile> Attached<'_, P> {
                 let _ = self.receiver.set_credit(0).await;
                 let _ = self.receiver.release_all(held).await;
             }
-            let _ = self.receiver.close().await;
+            match self.consumer.inlet.subscription {
+                Some(_) => drop(self.receiver.detach().await),
+                None => drop(self.receiver.close().await),
+            }
         }
     }
 }

@@ -150,9 +150,11 @@ fn a_bad_receiver_is_explained() {
         ("address: q, link_credit: 0", Error, "link_credit"),
         (
             "address: q, durability_mode: 2",
-            Error,
-            "durable subscriptions",
+            Notice,
+            "`routing: multicast`",
         ),
+        ("address: 'topic://t'", Warning, "is lost"),
+        ("address: 'topic://t', subscription_name: s, durability_mode: 0", Warning, "is lost"),
         ("address: q, routing: multicast", Warning, "is lost"),
     ] {
         Config { receiver, ..CONFIG }.says_only(severity, words);

@@ -27,7 +27,7 @@ fn assert_sifted(steps: &[Step]) {
     let mut heartbeat = Vec::new();
     frame::put_head(&mut heartbeat, AMQP, 0, 0);
     for size in 1..=steps.len() {
-        let mut detached = Detached::default();
+        let mut detached = Detached::new(false);
         for batch in steps.chunks(size) {
             let mut frames = Vec::from_iter(batch.iter().flat_map(encode));
             let mut expected = Vec::from_iter(batch.iter().filter(|step| step.3).flat_map(encode));
@@ -67,4 +67,20 @@ fn a_new_link_or_session_may_use_the_handle_again() {
         (1, BEGIN, None, true),
         (1, TRANSFER, Some(1), true),
     ]);
+}
+
+#[test]
+fn the_link_of_a_subscription_is_never_closed() {
+    let detach = |closed: &[u8]| {
+        let (fields, mut out) = (vec![&[0x52, 1][..], closed].into(), Vec::new());
+        Composite { code: DETACH, fields }.put_frame(&mut out, AMQP, 0, &[]);
+        out
+    };
+    for (closed, open) in [(&[0x41][..], &[0x42][..]), (&[0x56, 1], &[0x56, 0]), (NULL, NULL)] {
+        for (never_closes, expected) in [(true, open), (false, closed)] {
+            let mut frames = detach(closed);
+            Detached::new(never_closes).sift(&mut frames);
+            assert_eq!(frames, detach(expected));
+        }
+    }
 }
