@@ -134,10 +134,6 @@ fn a_failed_command_changes_nothing_and_ends_the_script() {
             "meanings of their own in MQTT",
         ),
         (
-            "delete bridge source=topic:A target=topic:C\ny",
-            "no bridge from topic:A to topic:C",
-        ),
-        (
             "delete bridge source=topic:A target=topic:B\nnope",
             "so the bridge stays",
         ),
@@ -148,6 +144,19 @@ fn a_failed_command_changes_nothing_and_ends_the_script() {
             .expect(1)
             .said("error: line 2: ")
             .said(cause);
+        assert_eq!(file(&site), CREATED);
+    }
+}
+
+#[test]
+fn deleting_a_missing_bridge_fails_only_if_the_script_does_not_create_it() {
+    for (target, status) in [("B", 0), ("TYPO", 1)] {
+        let (site, _broker) = site();
+        let script = format!("delete bridge source=topic:A target=topic:{target}\nY\n{CREATE}");
+        let finished = admin(&site, "", &script).expect(status);
+        if status == 1 {
+            finished.said("error: line 1: there is no bridge from topic:A to topic:TYPO");
+        }
         assert_eq!(file(&site), CREATED);
     }
 }

@@ -1,11 +1,12 @@
 //! Commands from a pipe or a file.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use shardbridge_core::bridges::{Awaited, Command, LINE_BYTES_MAX, Script, Step};
+use shardbridge_core::bridges::{Awaited, Command, Destination, LINE_BYTES_MAX, Script, Step};
 
 use super::session::{Session, print, remark_on};
 use super::{DECLINED, QUESTION};
@@ -14,12 +15,17 @@ use crate::base::{failure, text};
 /// How long a complete `create bridge` waits for a selector, as its writer may be awaiting the answer.
 const CONTINUATION_PATIENCE: Duration = Duration::from_secs(1);
 const LINES_AHEAD_MAX: usize = 16;
+const MISSING_MAX: usize = 10_000;
+
+/// Deletions of bridges that did not exist, with their errors. Scripts delete a bridge to be sure that they can
+/// create it, so these fail only at the end, if it was not created.
+type Missing = BTreeMap<(Destination, Destination), String>;
 
 /// Runs the script on stdin, up to its first failure unless told to `keep_going`.
 pub(super) fn follow(mut session: Session<'_>, keep_going: bool) -> anyhow::Result<()> {
     let lines = read_lines()?;
     let (mut script, mut failures, mut is_asking) = (Script::unattended(), 0, false);
-    let mut has_ended = false;
+    let (mut has_ended, mut missing) = (false, Missing::new());
     while !has_ended {
         let next = match script.awaited() {
             Awaited::Options { .. } => lines.recv_timeout(CONTINUATION_PATIENCE),
@@ -39,7 +45,7 @@ pub(super) fn follow(mut session: Session<'_>, keep_going: bool) -> anyhow::Resu
                     has_ended = true;
                     break;
                 }
-                step => take(step, &mut session, was_asking)?,
+                step => take(step, &mut session, was_asking, &mut missing)?,
             };
             if let Some(message) = failed {
                 ensure!(keep_going, message);
@@ -47,6 +53,10 @@ pub(super) fn follow(mut session: Session<'_>, keep_going: bool) -> anyhow::Resu
                 failures += 1;
             }
         }
+    }
+    for message in missing.values() {
+        remark_on(&format!("error: {message}"));
+        failures += 1;
     }
     ensure!(
         failures == 0,
@@ -57,14 +67,22 @@ pub(super) fn follow(mut session: Session<'_>, keep_going: bool) -> anyhow::Resu
 }
 
 /// Gives the message of a command that has failed. Answers are echoed, so that the output reads as a dialogue.
-fn take(step: Step, session: &mut Session<'_>, was_asking: bool) -> anyhow::Result<Option<String>> {
+fn take(step: Step, session: &mut Session<'_>, was_asking: bool, missing: &mut Missing) -> anyhow::Result<Option<String>> {
     match step {
         Step::Run(line, Command::Skip(notice)) => {
             remark_on(&format!("notice: line {line}: {notice}"))
         }
         Step::Run(line, command) => {
             let error = session.run(&command).err();
-            return Ok(error.map(|error| format!("line {line}: {}", failure::describe(&error))));
+            let failed = error.map(|error| format!("line {line}: {}", failure::describe(&error)));
+            match (command, failed) {
+                (Command::Create(bridge), None) => drop(missing.remove(&(bridge.source, bridge.target))),
+                (Command::Delete(bridge), Some(message)) if missing.len() < MISSING_MAX && session.lacks(&bridge) => {
+                    print("There is no such bridge\n")?;
+                    missing.insert((bridge.source, bridge.target), message);
+                }
+                (_, failed) => return Ok(failed),
+            }
         }
         Step::Fail(line, cause) => {
             print(if was_asking { "\n" } else { "" })?;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use shardbridge_core::bridges::Command;
+use shardbridge_core::bridges::{Bridge, Command};
 
 use super::layouts;
 use crate::base::failure::Output;
@@ -63,6 +63,12 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         print(&answer)
+    }
+
+    /// Whether there is certainly no bridge with this one's source and target.
+    pub fn lacks(&self, bridge: &Bridge) -> bool {
+        let is_same = |other: &Bridge| other.source == bridge.source && other.target == bridge.target;
+        (self.bridges.list()).is_ok_and(|bridges| !bridges.iter().any(is_same))
     }
 
     /// Tells whether the bridge existed.
