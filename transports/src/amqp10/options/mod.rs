@@ -137,7 +137,7 @@ impl Sender for Addresses {
 
     fn check_address(&self, address: &[u8]) -> Result<(), String> {
         match &self.own {
-            Some(own) if own.as_bytes() == address => Ok(()),
+            Some(own) if own.as_bytes() == address || bare_name(own).as_bytes() == address => Ok(()),
             Some(own) => Err(format!(
                 "the sender sends only to {own:?}; use that address, or remove the sender's `address` to send to any"
             )),
@@ -147,6 +147,11 @@ impl Sender for Addresses {
             None => check_form(address),
         }
     }
+}
+
+/// The address without its `queue://` or `topic://`, as GoBridge's configs have it in a binding.
+fn bare_name(address: &str) -> &str {
+    hooks::kind_by_prefix(address).map_or(address, |kind| &address[kind.len() + "://".len()..])
 }
 
 fn check_form(address: &[u8]) -> Result<(), String> {

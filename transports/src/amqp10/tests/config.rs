@@ -193,7 +193,7 @@ fn gobridge_options_load() {
                   password: p, allow_insecure_plain: true",
         receiver: "address: 'queue://orders', link_credit: 20, durability_mode: 0, routing: 0",
         sender: "address: 'topic://events', timeout: 30s, durable: true, routing: multicast",
-        address: "",
+        address: "events",
     }
     .load();
     let severities: Vec<_> = diagnostics.iter().map(|said| said.severity).collect();
