@@ -44,14 +44,21 @@ impl ScriptedTopic {
     pub fn start(grants_durability: bool) -> Self {
         let listener = (RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))).expect("bind a port");
         let port = listener.local_addr().expect("a bound address").port();
-        let state = Arc::new(Mutex::new(Topic { grants_durability, ..Topic::default() }));
+        let state = Arc::new(Mutex::new(Topic {
+            grants_durability,
+            ..Topic::default()
+        }));
         let serving = Arc::clone(&state);
         let listening = RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 tokio::spawn(serve(stream, Arc::clone(&serving)));
             }
         });
-        Self { port, state, listening }
+        Self {
+            port,
+            state,
+            listening,
+        }
     }
 
     /// The port that it listens on.
@@ -72,12 +79,24 @@ impl ScriptedTopic {
 
     /// The container id and the link name of each durable subscription.
     pub fn subscriptions(&self) -> Vec<(String, String)> {
-        self.state.lock().unwrap().subscriptions.keys().cloned().collect()
+        self.state
+            .lock()
+            .unwrap()
+            .subscriptions
+            .keys()
+            .cloned()
+            .collect()
     }
 
     /// How many messages have yet to be accepted.
     pub fn waiting_count(&self) -> usize {
-        self.state.lock().unwrap().subscriptions.values().map(BTreeSet::len).sum()
+        self.state
+            .lock()
+            .unwrap()
+            .subscriptions
+            .values()
+            .map(BTreeSet::len)
+            .sum()
     }
 
     /// How many links it has had.
@@ -94,12 +113,20 @@ impl Drop for ScriptedTopic {
 
 async fn serve(mut stream: TcpStream, topic: Arc<Mutex<Topic>>) -> Option<()> {
     let (mut input, mut connection) = (Vec::new(), Connection::default());
-    let offer = SaslMechanisms { sasl_server_mechanisms: vec!["ANONYMOUS".into()].into() };
-    let outcome = SaslOutcome { code: SaslCode::Ok, additional_data: None };
+    let offer = SaslMechanisms {
+        sasl_server_mechanisms: vec!["ANONYMOUS".into()].into(),
+    };
+    let outcome = SaslOutcome {
+        code: SaslCode::Ok,
+        additional_data: None,
+    };
     connection.output.extend(SASL_HEADER);
     wire::write_frame(&mut connection.output, SASL_FRAME, 0, &wire::encode(&offer));
     loop {
-        stream.write_all(&std::mem::take(&mut connection.output)).await.ok()?;
+        stream
+            .write_all(&std::mem::take(&mut connection.output))
+            .await
+            .ok()?;
         if let Ok(Ok(0) | Err(_)) = timeout(POLL, stream.read_buf(&mut input)).await {
             return None;
         }
@@ -110,11 +137,18 @@ async fn serve(mut stream: TcpStream, topic: Arc<Mutex<Topic>>) -> Option<()> {
             }
             match Frame::take(&mut input).ok()? {
                 Some(frame) if frame.kind == SASL_FRAME => {
-                    wire::write_frame(&mut connection.output, SASL_FRAME, 0, &wire::encode(&outcome));
+                    wire::write_frame(
+                        &mut connection.output,
+                        SASL_FRAME,
+                        0,
+                        &wire::encode(&outcome),
+                    );
                     connection.output.extend(AMQP_HEADER);
                 }
                 Some(frame) if frame.body.is_empty() => {}
-                Some(frame) => connection.answer(frame.channel, wire::decode(&frame.body).ok()?, topic),
+                Some(frame) => {
+                    connection.answer(frame.channel, wire::decode(&frame.body).ok()?, topic)
+                }
                 None => break,
             }
         }
@@ -152,7 +186,8 @@ impl Connection {
             }
             (Performative::Attach(attach), _) => self.attach(channel, attach, topic),
             (Performative::Flow(flow), Some(link)) if flow.handle.is_some() => {
-                link.limit = (flow.delivery_count.unwrap_or(0) + flow.link_credit.unwrap_or(0)) as usize;
+                link.limit =
+                    (flow.delivery_count.unwrap_or(0) + flow.link_credit.unwrap_or(0)) as usize;
                 return;
             }
             (Performative::Disposition(outcome), Some(link)) => {
@@ -169,7 +204,10 @@ impl Connection {
                 if let Some(link) = link.take().filter(|_| detach.closed) {
                     topic.subscriptions.remove(&link.subscription);
                 }
-                Performative::Detach(Detach { error: None, ..detach })
+                Performative::Detach(Detach {
+                    error: None,
+                    ..detach
+                })
             }
             (Performative::End(_), link) => {
                 *link = None;
@@ -184,14 +222,21 @@ impl Connection {
     fn attach(&mut self, channel: u16, mut attach: Attach, topic: &mut Topic) -> Performative {
         let subscription = (self.container_id.clone(), attach.name.clone());
         let source = attach.source.as_mut().expect("a receiver names its source");
-        let is_topic = (source.capabilities.iter().flat_map(|all| all.iter())).any(|kind| kind.as_str() == "topic");
+        let is_topic = (source.capabilities.iter().flat_map(|all| all.iter()))
+            .any(|kind| kind.as_str() == "topic");
         if topic.grants_durability && is_topic && source.durable != TerminusDurability::None {
             topic.subscriptions.entry(subscription.clone()).or_default();
         } else {
             source.durable = TerminusDurability::None;
         }
         topic.attachments += 1;
-        self.link = Some(Link { channel, handle: attach.handle.0, subscription, limit: 0, sent: Vec::new() });
+        self.link = Some(Link {
+            channel,
+            handle: attach.handle.0,
+            subscription,
+            limit: 0,
+            sent: Vec::new(),
+        });
         (attach.role, attach.initial_delivery_count) = (Role::Sender, Some(0));
         Performative::Attach(attach)
     }
@@ -205,7 +250,8 @@ impl Connection {
             let transfer = Performative::Transfer(Transfer {
                 handle: link.handle.into(),
                 delivery_id: Some(id),
-                delivery_tag: (!std::mem::take(&mut topic.breaks_link)).then(|| id.to_be_bytes().to_vec().into()),
+                delivery_tag: (!std::mem::take(&mut topic.breaks_link))
+                    .then(|| id.to_be_bytes().to_vec().into()),
                 message_format: Some(0),
                 settled: Some(false),
                 more: false,

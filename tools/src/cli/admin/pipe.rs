@@ -67,7 +67,12 @@ pub(super) fn follow(mut session: Session<'_>, keep_going: bool) -> anyhow::Resu
 }
 
 /// Gives the message of a command that has failed. Answers are echoed, so that the output reads as a dialogue.
-fn take(step: Step, session: &mut Session<'_>, was_asking: bool, missing: &mut Missing) -> anyhow::Result<Option<String>> {
+fn take(
+    step: Step,
+    session: &mut Session<'_>,
+    was_asking: bool,
+    missing: &mut Missing,
+) -> anyhow::Result<Option<String>> {
     match step {
         Step::Run(line, Command::Skip(notice)) => {
             remark_on(&format!("notice: line {line}: {notice}"))
@@ -76,8 +81,12 @@ fn take(step: Step, session: &mut Session<'_>, was_asking: bool, missing: &mut M
             let error = session.run(&command).err();
             let failed = error.map(|error| format!("line {line}: {}", failure::describe(&error)));
             match (command, failed) {
-                (Command::Create(bridge), None) => drop(missing.remove(&(bridge.source, bridge.target))),
-                (Command::Delete(bridge), Some(message)) if missing.len() < MISSING_MAX && session.lacks(&bridge) => {
+                (Command::Create(bridge), None) => {
+                    drop(missing.remove(&(bridge.source, bridge.target)))
+                }
+                (Command::Delete(bridge), Some(message))
+                    if missing.len() < MISSING_MAX && session.lacks(&bridge) =>
+                {
                     print("There is no such bridge\n")?;
                     missing.insert((bridge.source, bridge.target), message);
                 }

@@ -67,7 +67,8 @@ impl<'a> Session<'a> {
 
     /// Whether there is certainly no bridge with this one's source and target.
     pub fn lacks(&self, bridge: &Bridge) -> bool {
-        let is_same = |other: &Bridge| other.source == bridge.source && other.target == bridge.target;
+        let is_same =
+            |other: &Bridge| other.source == bridge.source && other.target == bridge.target;
         (self.bridges.list()).is_ok_and(|bridges| !bridges.iter().any(is_same))
     }
 

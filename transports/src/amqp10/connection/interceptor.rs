@@ -167,7 +167,13 @@ impl Interceptor {
             frame::ATTACH => {
                 let name = frame::bytes(body.field(at::ATTACH_NAME)).unwrap_or_default();
                 if let Some(intake) = &mut self.intake
-                    && name.starts_with(intake.lasting_link.as_deref().unwrap_or(TAPPED_LINK).as_bytes())
+                    && name.starts_with(
+                        intake
+                            .lasting_link
+                            .as_deref()
+                            .unwrap_or(TAPPED_LINK)
+                            .as_bytes(),
+                    )
                 {
                     intake.discard();
                     lock(&self.shared.unclaimed).clear();

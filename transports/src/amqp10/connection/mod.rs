@@ -68,7 +68,8 @@ impl Connection {
             let shared = Arc::new(Shared::default());
             let is_lasting = intake.as_ref().is_some_and(|it| it.lasting_link.is_some());
             let tap = Interceptor::new(shared.clone(), broker.frame_bytes_max, intake);
-            let (pump, library_end) = Pump::start(stream, tap, Detached::new(is_lasting), shared.clone());
+            let (pump, library_end) =
+                Pump::start(stream, tap, Detached::new(is_lasting), shared.clone());
             let handle = begin(broker, name, library_end).await.map_err(|error| {
                 let unexplained = || Failure::Lost(printable(&error.to_string()));
                 shared.cause().unwrap_or_else(unexplained)

@@ -22,7 +22,11 @@ const ADDRESS_BYTES_MAX: usize = 2048;
 const QUEUE: &str = "queue";
 const TOPIC: &str = "topic";
 
-pub fn read_inlet(endpoint: &Endpoint<'_>, broker: &Arc<Broker>, bridge_id: &str) -> Inlet<Standard> {
+pub fn read_inlet(
+    endpoint: &Endpoint<'_>,
+    broker: &Arc<Broker>,
+    bridge_id: &str,
+) -> Inlet<Standard> {
     let section = endpoint.options.section("receiver");
     if section.get("address").is_none() {
         section.error(
@@ -40,10 +44,15 @@ pub fn read_inlet(endpoint: &Endpoint<'_>, broker: &Arc<Broker>, bridge_id: &str
         if own.container_id.is_empty() {
             own.container_id = format!("shardbridge-{bridge_id}-{}", endpoint.id);
         }
-        let link_name = (section.get("subscription_name").and_then(|name| name.text()))
-            .filter(|name| !name.is_empty())
-            .map_or_else(|| format!("{}:{address}", own.container_id), String::from);
-        Subscription { link_name, durability }
+        let link_name = (section
+            .get("subscription_name")
+            .and_then(|name| name.text()))
+        .filter(|name| !name.is_empty())
+        .map_or_else(|| format!("{}:{address}", own.container_id), String::from);
+        Subscription {
+            link_name,
+            durability,
+        }
     });
     Inlet {
         name: format!("receiver {:?}", endpoint.id),
@@ -60,7 +69,10 @@ pub fn read_inlet(endpoint: &Endpoint<'_>, broker: &Arc<Broker>, bridge_id: &str
 
 /// What a durable subscription asks the broker to keep, if the receiver has one.
 fn read_durability(section: &Section<'_>, is_topic: bool) -> Option<TerminusDurability> {
-    let (mode, name) = (section.get("durability_mode"), section.get("subscription_name"));
+    let (mode, name) = (
+        section.get("durability_mode"),
+        section.get("subscription_name"),
+    );
     let name = name.filter(|name| name.text() != Some(""));
     let durability = match mode.as_ref().and_then(|mode| mode.integer(0..=2_u8)) {
         Some(1) => Some(TerminusDurability::Configuration),
@@ -137,7 +149,9 @@ impl Sender for Addresses {
 
     fn check_address(&self, address: &[u8]) -> Result<(), String> {
         match &self.own {
-            Some(own) if own.as_bytes() == address || bare_name(own).as_bytes() == address => Ok(()),
+            Some(own) if own.as_bytes() == address || bare_name(own).as_bytes() == address => {
+                Ok(())
+            }
             Some(own) => Err(format!(
                 "the sender sends only to {own:?}; use that address, or remove the sender's `address` to send to any"
             )),

@@ -154,7 +154,11 @@ fn a_bad_receiver_is_explained() {
             "`routing: multicast`",
         ),
         ("address: 'topic://t'", Warning, "is lost"),
-        ("address: 'topic://t', subscription_name: s, durability_mode: 0", Warning, "is lost"),
+        (
+            "address: 'topic://t', subscription_name: s, durability_mode: 0",
+            Warning,
+            "is lost",
+        ),
         ("address: q, routing: multicast", Warning, "is lost"),
     ] {
         Config { receiver, ..CONFIG }.says_only(severity, words);

@@ -73,10 +73,18 @@ fn a_new_link_or_session_may_use_the_handle_again() {
 fn the_link_of_a_subscription_is_never_closed() {
     let detach = |closed: &[u8]| {
         let (fields, mut out) = (vec![&[0x52, 1][..], closed].into(), Vec::new());
-        Composite { code: DETACH, fields }.put_frame(&mut out, AMQP, 0, &[]);
+        Composite {
+            code: DETACH,
+            fields,
+        }
+        .put_frame(&mut out, AMQP, 0, &[]);
         out
     };
-    for (closed, open) in [(&[0x41][..], &[0x42][..]), (&[0x56, 1], &[0x56, 0]), (NULL, NULL)] {
+    for (closed, open) in [
+        (&[0x41][..], &[0x42][..]),
+        (&[0x56, 1], &[0x56, 0]),
+        (NULL, NULL),
+    ] {
         for (never_closes, expected) in [(true, open), (false, closed)] {
             let mut frames = detach(closed);
             Detached::new(never_closes).sift(&mut frames);
