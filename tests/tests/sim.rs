@@ -84,3 +84,10 @@ fn probes_that_end_a_connection_do_not_keep_a_good_message_out() {
     let (status, summary) = simulate("--seed 19772 --seeds 1");
     assert_eq!(status, 0, "{summary}");
 }
+
+/// In this one, every 37th message closes the channel of a RabbitMQ that is 20 ms away.
+#[test]
+fn good_messages_keep_up_while_poison_closes_their_channel() {
+    let (status, summary) = simulate("--seed 11829 --seeds 1");
+    assert_eq!(status, 0, "{summary}");
+}

@@ -32,6 +32,10 @@ use crate::common::redial::{Down, DownKind};
 const UNCONFIRMED_MAX: usize = 4096;
 /// With this much output unwritten, no more is encoded.
 const OUTPUT_BYTES_MAX: usize = 256 << 10;
+const SELECT_CONFIRMS: AMQPClass =
+    AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select {
+        nowait: false,
+    }));
 
 enum Phase {
     Waiting,
@@ -178,7 +182,9 @@ impl Publisher {
         if let Phase::Open(mut connection) = std::mem::replace(&mut self.phase, Phase::Waiting) {
             self.phase = Phase::Opening(Box::pin(async move {
                 connection.open_channel().await?;
-                select_confirms(*connection).await
+                // Good messages wait behind each bad one, and this broker has granted confirms before.
+                connection.queue(&SELECT_CONFIRMS)?;
+                Ok(*connection)
             }));
         }
         Ok(())
@@ -346,12 +352,7 @@ async fn connect(
     for queue in &link.options.queues {
         tolerate(queue.declare(&mut connection).await, &mut connection).await?;
     }
-    select_confirms(connection).await
-}
-
-async fn select_confirms(mut connection: Connection) -> Result<Connection, Failure> {
-    let select = confirm::AMQPMethod::Select(confirm::Select { nowait: false });
-    connection.call(AMQPClass::Confirm(select)).await?;
+    connection.call(SELECT_CONFIRMS).await?;
     Ok(connection)
 }
 

@@ -93,7 +93,7 @@ pub struct Tuning {
     receive_maximum: u16,
     /// A change adjusts a link in place, by way of the ledger.
     spare_filter: Option<u8>,
-    sender_qos: u8,
+    pub sender_qos: u8,
     max_in_flight: u32,
     max_outbox_depth: u32,
     send_timeout: &'static str,

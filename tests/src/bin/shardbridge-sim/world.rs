@@ -28,6 +28,8 @@ const STEPS_MAX: u64 = 5_000_000;
 const BATCH_MESSAGES_MAX: usize = 5;
 /// How long a message may take to a healthy target: from a broker that drops, and from a queue.
 const ISOLATION: [Duration; 2] = [Duration::from_millis(1500), Duration::from_secs(4)];
+/// The share of a target's capacity at which it is the limit. Refusals take some of the rest.
+const SATURATION: f64 = 0.9;
 /// A stock Mosquitto's window. Its queue is cut to a tenth, as the traffic is slow.
 const BROKER_LIMITS: (usize, usize) = (20, 100);
 
@@ -80,6 +82,8 @@ pub struct World {
     is_open: Vec<bool>,
     pub was_paused: Vec<bool>,
     published_at: BTreeMap<u64, Moment>,
+    /// By port, when it accepted each of those.
+    accepted_at: BTreeMap<u16, Vec<Moment>>,
     chores: BTreeMap<(Moment, u64), Chore>,
     steps: u64,
 }
@@ -132,6 +136,7 @@ impl World {
             is_open: vec![false; scenario.streams.len()],
             was_paused: vec![false; scenario.streams.len()],
             published_at: BTreeMap::new(),
+            accepted_at: BTreeMap::new(),
             rabbit: Rabbit::new(if scenario.climate == Climate::Siege {
                 3
             } else {
@@ -342,6 +347,7 @@ impl World {
         let Some(&published_at) = self.published_at.get(&id) else {
             return;
         };
+        self.accepted_at.entry(port).or_default().push(self.now);
         let (took, is_queue) = (
             self.now - published_at,
             self.scenario.wirings[stream].is_queue,
@@ -352,9 +358,29 @@ impl World {
             // Earlier poison had traffic enough behind it to be found out, and is never accepted.
             || (self.broker.temper.is_poison(id) && published_at > START + Duration::from_secs(6))
             || (is_queue && self.kinds.iter().any(|kind| *kind != Fault::Outage));
-        if !is_exempt && took > ISOLATION[usize::from(is_queue)] {
+        if !is_exempt
+            && took > ISOLATION[usize::from(is_queue)]
+            && !self.was_saturated(port, published_at)
+        {
             self.judge(Err(Violation::HeldUp(id, took)));
         }
+    }
+
+    /// Whether an MQTT target has taken nearly all that its window and its distance allow, so that no router could be quicker.
+    fn was_saturated(&self, port: u16, since: Moment) -> bool {
+        let round_trips = f64::from(self.hosts[0].tuning.sender_qos);
+        let capacity_per_second: f64 = (self.connections.iter())
+            .filter(|(id, connection)| connection.port == port && self.broker.has_client(**id))
+            .map(|(_, connection)| 2.0 * connection.latency.as_secs_f64() * round_trips)
+            .map(|seconds| f64::from(self.broker.receive_maximum) / seconds)
+            .sum();
+        let accepted = self.accepted_at[&port]
+            .iter()
+            .filter(|at| **at > since)
+            .count();
+        capacity_per_second > 0.0
+            && accepted as f64
+                >= SATURATION * capacity_per_second * (self.now - since).as_secs_f64()
     }
 
     pub fn is_open(&mut self, stream: usize) -> bool {
