@@ -98,6 +98,7 @@ debian curl curl
 debian nats-server nats-server
 debian kcat kcat
 compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || debian postgres postgresql
+debian pgbouncer pgbouncer
 debian etcd etcd-server
 debian chromium chromium
 debian chromedriver chromium-driver

@@ -71,6 +71,24 @@ impl Postgres {
         standby
     }
 
+    /// Starts a PgBouncer before it, which gives each transaction any of its connections. Also returns its port.
+    pub fn add_pooler(&self) -> (Process, u16) {
+        let (server_port, port) = (self.port, free_port());
+        self.write("users", &format!("\"postgres\" \"{PASSWORD}\""));
+        self.write(
+            "pooler.ini",
+            &format!(
+                "[databases]\n* = host=127.0.0.1 port={server_port}\n\
+                 [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+                 auth_file = users\npool_mode = transaction\nserver_round_robin = 1\n"
+            ),
+        );
+        let mut command = self.command("/usr/sbin/pgbouncer");
+        let mut process = Process::spawn("pgbouncer", command.arg("pooler.ini"));
+        process.wait_for_log("process up");
+        (process, port)
+    }
+
     /// Turns TLS on.
     pub fn secure(&mut self, identity: &Identity) {
         for (from, name) in [

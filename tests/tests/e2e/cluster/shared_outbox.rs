@@ -68,6 +68,27 @@ fn a_new_owner_delivers_the_backlog_of_a_frozen_one_and_of_a_destroyed_one_first
 }
 
 #[test]
+fn every_store_works_through_a_pooler() {
+    let (rig, server) = (Rig::start(), Postgres::start());
+    let (_pooler, port) = server.add_pooler();
+    let replica = |name| {
+        let config = exclusive(&rig, Postgres::stores(&[port], "3s"), name);
+        Router::new(config.address("out/{source[1]}")).started()
+    };
+    let mut a = replica("a");
+    rig.source.wait_for_frames(ToClient, Kind::SubAck, 1);
+    let b = replica("b");
+    rig.build_backlog(numbered(0..100, KEYS).chain([Message::new("in", "no second level")]));
+
+    a.kill();
+    rig.publisher.publish_all(numbered(100..200, KEYS));
+    rig.target.heal();
+
+    assert_in_order(&rig.subscriber.wait_for_numbers(0..200));
+    assert_eq!(b.wait_for_dead_letters(1)[0]["source"], "in");
+}
+
+#[test]
 fn a_stopping_owner_hands_its_backlog_on_without_a_duplicate() {
     let (rig, server) = (Rig::start(), Postgres::start());
     let [mut a, b] = owner_and_standby(&rig, &Postgres::stores(&[server.port()], "120s"));
