@@ -91,3 +91,12 @@ fn good_messages_keep_up_while_poison_closes_their_channel() {
     let (status, summary) = simulate("--seed 11829 --seeds 1");
     assert_eq!(status, 0, "{summary}");
 }
+
+/// In these, a strict route's lease ends while it tries the messages behind a refused one.
+#[test]
+fn a_witness_that_was_never_sent_is_not_dead_lettered() {
+    for seed in [1583, 9008] {
+        let (status, summary) = simulate(&format!("--seed {seed} --seeds 1"));
+        assert_eq!(status, 0, "{summary}");
+    }
+}

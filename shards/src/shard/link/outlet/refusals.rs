@@ -115,6 +115,10 @@ impl Outlet {
                 .unwrap_or_default();
             for (position, other) in passed.into_iter().enumerate() {
                 self.held[other].strict_key = None;
+                // A witness whose lease or time had ended was passed over, and never refused.
+                if position > 0 && self.end_if_void(other, sink) {
+                    continue;
+                }
                 let attempts = if position == 0 { refusals } else { 1 };
                 self.end_undeliverable(
                     other,
