@@ -1,5 +1,5 @@
 //! `dedupe`: a message is a repeat once the first with its key is safe. Until then it waits for that one, and shares
-//! its fate if that is given up.
+//! its fate if that is given up. So it never waits for one from an earlier lease, which is given up for that reason alone.
 
 use std::collections::HashMap;
 
@@ -8,12 +8,13 @@ use shardbridge_core::routing::Claim;
 
 use super::exits::Exits;
 use super::pass::Pass;
-use super::work::{Ending, ForkIndex, Origin};
+use super::work::{Ending, ForkIndex, Message, Origin};
 use crate::topology::RouteIndex;
 
 /// A message that is under way with keys that were new.
 struct First {
     route: RouteIndex,
+    token: u64,
     claims: Vec<Claim>,
     repeats: Vec<Origin>,
 }
@@ -21,7 +22,8 @@ struct First {
 #[derive(Default)]
 pub(super) struct Repeats {
     firsts: HashMap<ForkIndex, First>,
-    by_key: HashMap<(RouteIndex, u128), ForkIndex>,
+    /// By route, fencing token and key.
+    by_key: HashMap<(RouteIndex, u64, u128), ForkIndex>,
 }
 
 impl Repeats {
@@ -30,10 +32,11 @@ impl Repeats {
         &mut self,
         route: RouteIndex,
         claims: &[Claim],
-        origin: Origin,
+        message: &Message,
         exits: &mut Exits,
         pass: Pass<'_>,
     ) -> bool {
+        let (origin, token) = (message.origin, message.token);
         let safe_keys = &pass.topology.routes[route].safe_keys;
         if claims
             .iter()
@@ -44,19 +47,20 @@ impl Repeats {
         }
         let fork = claims
             .iter()
-            .find_map(|claim| self.by_key.get(&(route, claim.key)));
+            .find_map(|claim| self.by_key.get(&(route, token, claim.key)));
         let first = fork.and_then(|fork| self.firsts.get_mut(fork));
         first.map(|first| first.repeats.push(origin)).is_some()
     }
 
     /// Notes a message that is no repeat, and that ends with `fork`.
-    pub fn begin(&mut self, fork: ForkIndex, route: RouteIndex, claims: Vec<Claim>) {
+    pub fn begin(&mut self, fork: ForkIndex, route: RouteIndex, token: u64, claims: Vec<Claim>) {
         self.by_key
-            .extend(claims.iter().map(|claim| ((route, claim.key), fork)));
+            .extend(claims.iter().map(|claim| ((route, token, claim.key), fork)));
         self.firsts.insert(
             fork,
             First {
                 route,
+                token,
                 claims,
                 repeats: Vec::new(),
             },
@@ -67,6 +71,7 @@ impl Repeats {
     pub fn end(&mut self, fork: ForkIndex, ending: Ending, exits: &mut Exits, pass: Pass<'_>) {
         let Some(First {
             route,
+            token,
             claims,
             repeats,
         }) = self.firsts.remove(&fork)
@@ -75,7 +80,7 @@ impl Repeats {
         };
         let placed = &pass.topology.routes[route];
         for claim in claims {
-            self.by_key.remove(&(route, claim.key));
+            self.by_key.remove(&(route, token, claim.key));
             if ending <= Ending::Filtered {
                 placed
                     .safe_keys

@@ -268,13 +268,13 @@ impl Router {
         if !claims.is_empty() {
             if self
                 .repeats
-                .take(route, &claims, job.message.origin, to.exits, pass)
+                .take(route, &claims, &job.message, to.exits, pass)
             {
                 return;
             }
             let fork;
             (fork, job.message.origin) = egress.fork(job.message.origin, 1, pass);
-            self.repeats.begin(fork, route, claims);
+            self.repeats.begin(fork, route, job.message.token, claims);
         }
         match verdict {
             Verdict::Deliver => self.deliver(job, egress, to, pass),
