@@ -101,6 +101,12 @@ impl Blame {
         (scope.binding == binding).then_some(&trial.cause)
     }
 
+    /// Where the deliveries of `binding` stand in the queue. A probe may end the connection, so bindings without one
+    /// come first, and the others take turns.
+    pub fn precedence(&self, binding: BindingIndex) -> Option<Moment> {
+        self.trials.get(&whole(binding))?.probes_since()
+    }
+
     /// What has been decided since the last call.
     pub fn take_rulings(&mut self) -> Vec<(HeldIndex, Ruling)> {
         std::mem::take(&mut self.rulings)

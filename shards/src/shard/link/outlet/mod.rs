@@ -290,7 +290,7 @@ impl Outlet {
             self.run_timers(sink);
         }
         self.disordered |= self.throttle.release(pass.now.moment, &mut self.queue);
-        while let Some(index) = self.next_to_send() {
+        while let Some(index) = self.next_to_send(pass) {
             let rate_limit = &pass.topology.leg(self.held[index].delivery.leg).rate_limit;
             if let Some(due) = rate_limit
                 .as_ref()
@@ -352,13 +352,22 @@ impl Outlet {
     }
 
     #[inline(always)]
-    fn next_to_send(&mut self) -> Option<HeldIndex> {
+    fn next_to_send(&mut self, pass: Pass<'_>) -> Option<HeldIndex> {
         if std::mem::take(&mut self.disordered) {
-            self.queue
-                .make_contiguous()
-                .sort_by_key(|&index| self.held[index].sequence);
+            self.sort_queue(pass);
         }
         self.queue.pop_front()
+    }
+
+    #[cold]
+    fn sort_queue(&mut self, pass: Pass<'_>) {
+        self.queue.make_contiguous().sort_by_key(|&index| {
+            let held = &self.held[index];
+            let own = pass.binding_of(&held.delivery);
+            // A siding must keep its order with its main line.
+            let binding = pass.topology.bindings[own].main_line.unwrap_or(own);
+            (self.blame.precedence(binding), held.sequence)
+        });
     }
 
     /// True if a delivery is not to be sent, as its lease or its time has ended.

@@ -153,6 +153,11 @@ impl Trial {
         }
     }
 
+    /// When its target last refused a message, if it is about to try one again.
+    pub fn probes_since(&self) -> Option<Moment> {
+        self.probe.map(|_| self.last_refusal)
+    }
+
     pub fn needs_probe(&self) -> bool {
         self.probe.is_none()
     }
