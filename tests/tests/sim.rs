@@ -69,34 +69,45 @@ fn each_planted_fault_is_found_as_what_it_is() {
     }
 }
 
-/// In these, a delivery whose lease has ended is still waiting when its lane spills.
-#[test]
-fn a_lapsed_delivery_does_not_overtake_those_that_were_abandoned() {
-    for seed in [1460, 1639, 1929] {
+fn assert_passes(seeds: &[u64]) {
+    for seed in seeds {
         let (status, summary) = simulate(&format!("--seed {seed} --seeds 1"));
         assert_eq!(status, 0, "{summary}");
     }
+}
+
+/// In these, a delivery whose lease has ended is still waiting when its lane spills.
+#[test]
+fn a_lapsed_delivery_does_not_overtake_those_that_were_abandoned() {
+    assert_passes(&[1460, 1639, 1929]);
 }
 
 /// In this one, two bindings share a link, and their poison ends it until a redial takes longer than a round.
 #[test]
 fn probes_that_end_a_connection_do_not_keep_a_good_message_out() {
-    let (status, summary) = simulate("--seed 19772 --seeds 1");
-    assert_eq!(status, 0, "{summary}");
+    assert_passes(&[19772]);
 }
 
 /// In this one, every 37th message closes the channel of a RabbitMQ that is 20 ms away.
 #[test]
 fn good_messages_keep_up_while_poison_closes_their_channel() {
-    let (status, summary) = simulate("--seed 11829 --seeds 1");
-    assert_eq!(status, 0, "{summary}");
+    assert_passes(&[11829]);
 }
 
 /// In these, a strict route's lease ends while it tries the messages behind a refused one.
 #[test]
 fn a_witness_that_was_never_sent_is_not_dead_lettered() {
-    for seed in [1583, 9008] {
-        let (status, summary) = simulate(&format!("--seed {seed} --seeds 1"));
-        assert_eq!(status, 0, "{summary}");
-    }
+    assert_passes(&[1583, 9008]);
+}
+
+/// In these, one binding's lone poison would be the first message on every connection that it shares with another.
+#[test]
+fn one_bindings_probe_does_not_keep_out_anothers_messages() {
+    assert_passes(&[26978, 41538]);
+}
+
+/// In these, a message comes again under a new lease while its first copy has yet to be given up.
+#[test]
+fn a_repeat_does_not_share_the_fate_of_a_lapsed_message() {
+    assert_passes(&[35271, 43751]);
 }

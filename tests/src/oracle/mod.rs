@@ -242,7 +242,17 @@ impl Oracle {
         self.unburied.extend(self.first_refusals.keys());
     }
 
+    /// Lets the strict messages of `stream` that have been refused so far come late.
+    fn excuse_refused(&mut self, stream: usize) {
+        let refused = self.first_refusals.keys();
+        (self.unburied).extend(refused.filter(|(id, _)| Self::place(*id).0 == stream));
+    }
+
     fn note_refusal(&mut self, message: &Message, binding: Binding, is_bad: bool) {
+        // The router has not heard that this was accepted, so it cannot know that it has passed a refused one.
+        if self.marks_of(message.id, binding).has(Marks::DELIVERED) {
+            self.excuse_refused(message.stream);
+        }
         let accepted = self
             .accepted
             .get(&(message.stream, binding))
@@ -324,8 +334,7 @@ impl Oracle {
     /// A replica has been granted the source session of `stream` under `token`.
     pub fn granted(&mut self, stream: usize, token: u64) -> Result<(), Violation> {
         // An owner that has lost its lease can write a dead letter no more than one that has crashed.
-        let refused = self.first_refusals.keys();
-        (self.unburied).extend(refused.filter(|(id, _)| Self::place(*id).0 == stream));
+        self.excuse_refused(stream);
         let newest = std::mem::replace(&mut self.tokens[stream], token);
         if token <= newest {
             return Err(Violation::TokenFell { token, newest });
