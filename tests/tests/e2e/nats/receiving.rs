@@ -39,6 +39,35 @@ fn after_a_kill_what_was_held_comes_before_newer_messages() {
 }
 
 #[test]
+fn what_is_left_over_behind_acknowledged_messages_keeps_its_place() {
+    let (server, client) = start();
+    client.add_consumer(
+        "in",
+        "router",
+        json!({"ack_policy": "explicit", "filter_subject": "in.>"}),
+    );
+    client.store(numbered(0..20)).unwrap();
+    // A router that has died had pulled ten, and acknowledged some in the middle.
+    let dead = server.client();
+    dead.subscribe("dead");
+    let pull = Message {
+        reply: "dead".into(),
+        ..Message::new("$JS.API.CONSUMER.MSG.NEXT.in.router", "10")
+    };
+    dead.publish(&[pull]).unwrap();
+    let pulled = Vec::from_iter((0..10).map(|_| dead.read().unwrap()));
+    let acks = Vec::from_iter(pulled[2..6].iter().map(|it| Message::new(&it.reply, "")));
+    dead.publish(&acks).unwrap();
+    wait_until("the acks", || {
+        consumer(&client, "router")["num_ack_pending"] == 6
+    });
+
+    let _router = Router::new(between(&server.url(), &server.url())).started();
+
+    assert_in_order(&client, 20);
+}
+
+#[test]
 fn what_a_dead_connection_has_pulled_keeps_its_place() {
     let (server, client) = start();
     client.add_consumer(

@@ -18,33 +18,27 @@ const NO_MESSAGE: u64 = 10037;
 pub struct Leftovers {
     next: u64,
     last: u64,
-    count: u64,
 }
 
 impl Leftovers {
-    /// Where consumers compete, the range also holds what the others have settled, and is not read to its end.
-    pub fn of(consumer: &Consumer, is_exclusive: bool) -> Self {
+    /// The server does not say which of the range are acknowledged, so all of it is read, and some come twice.
+    pub fn of(consumer: &Consumer) -> Self {
         let (info, config) = (&consumer.info, &consumer.info["config"]);
         // Otherwise it is not known which messages were the consumer's.
         let has_start = info["ack_floor"]["consumer_seq"] != 0 || config["deliver_policy"] == "all";
         let is_known = has_start && config["filter_subjects"].is_null();
-        let pending = info["num_ack_pending"]
-            .as_u64()
-            .filter(|_| is_known)
-            .unwrap_or(0);
+        let has_any = is_known && info["num_ack_pending"].as_u64() > Some(0);
         Self {
             next: info["ack_floor"]["stream_seq"].as_u64().unwrap_or(0) + 1,
-            last: info["delivered"]["stream_seq"].as_u64().unwrap_or(0),
-            count: if is_exclusive && pending > 0 {
-                u64::MAX
-            } else {
-                pending
-            },
+            last: info["delivered"]["stream_seq"]
+                .as_u64()
+                .filter(|_| has_any)
+                .unwrap_or(0),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.count == 0 || self.next > self.last
+        self.next > self.last
     }
 
     /// The next, with its sequence number. Safe to cancel.
@@ -74,7 +68,7 @@ impl Leftovers {
             .as_u64()
             .filter(|it| (self.next..=self.last).contains(it))
         else {
-            self.count = 0;
+            self.last = 0;
             return Ok(None);
         };
         let bytes = |key: &str| {
@@ -86,7 +80,7 @@ impl Leftovers {
             &bytes("hdrs")?,
             bytes("data")?,
         );
-        (self.next, self.count) = (sequence + 1, self.count - 1);
+        self.next = sequence + 1;
         Ok(Some((sequence, envelope)))
     }
 }

@@ -116,10 +116,7 @@ impl Pulling<'_> {
         let mut progress = interval((self.consumer.ack_wait() / 4).max(Duration::from_millis(50)));
         progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut stopping, mut is_stopping) = (pin!(feed.stopping()), false);
-        let (mut leftovers, mut safe) = (
-            Leftovers::of(self.consumer, self.puller.is_exclusive),
-            Vec::new(),
-        );
+        let (mut leftovers, mut safe) = (Leftovers::of(self.consumer), Vec::new());
         feed.up();
         loop {
             let is_fetching = feed.is_fetching();
