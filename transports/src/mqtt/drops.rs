@@ -3,6 +3,8 @@
 //! The count is a retained message. To read it, a SUBSCRIBE and its UNSUBSCRIBE are written together,
 //! so no session keeps the subscription. A second connection would not do: it takes one of the
 //! broker's `max_connections`, and evicts the first under `use_username_as_clientid`.
+//!
+//! The message expires a minute after the count last changed. So a count that appears where there was none has risen.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -32,11 +34,14 @@ pub struct DropWatch {
     is_unanswered: bool,
     /// Whether a broker hung up at the question, before any had answered it.
     is_unwelcome: bool,
-    has_been_answered: bool,
     /// The position of the connected broker, and each broker's last count.
     broker: usize,
     counts: Vec<Option<u64>>,
+    /// The broker that would have sent its count by now, if it retained one.
+    consulted: Option<usize>,
     rise: Option<u64>,
+    /// Whether the next warning covers a rise from an unknown count.
+    is_upper_bound: bool,
     /// How much of the rise has been logged.
     logged: u64,
     warn_at: Moment,
@@ -51,10 +56,11 @@ impl DropWatch {
             ask_at: Moment::NEVER,
             is_unanswered: false,
             is_unwelcome: false,
-            has_been_answered: false,
             broker: 0,
             counts: vec![None; broker_count],
+            consulted: None,
             rise: None,
+            is_upper_bound: false,
             logged: 0,
             warn_at: Moment::default(),
         }
@@ -62,7 +68,7 @@ impl DropWatch {
 
     pub fn connected(&mut self, broker: usize, version: Version, is_wanted: bool, now: Moment) {
         self.version = version;
-        self.is_unwelcome |= std::mem::take(&mut self.is_unanswered) && !self.has_been_answered;
+        self.is_unwelcome |= std::mem::take(&mut self.is_unanswered) && self.consulted.is_none();
         (self.broker, self.is_on) = (broker, is_wanted && !self.is_unwelcome);
         self.ask_at = if self.is_on { now } else { Moment::NEVER };
     }
@@ -83,7 +89,16 @@ impl DropWatch {
         }
         self.ask_at = now + ASK_INTERVAL;
         self.warn(now);
-        if is_subscribed() || !output.has_room() {
+        if self.consulted == Some(self.broker) && self.counts[self.broker].is_none() {
+            self.counts[self.broker] = Some(0);
+            self.rise.get_or_insert(0);
+            self.is_upper_bound = true;
+        }
+        if is_subscribed() {
+            self.consulted = Some(self.broker);
+            return;
+        }
+        if !output.has_room() {
             return;
         }
         let subscribe = Subscribe {
@@ -103,7 +118,7 @@ impl DropWatch {
 
     /// Takes a SUBACK or UNSUBACK with one of the [`PACKET_IDS`]. A refusal only means that no count comes.
     pub fn answered(&mut self) {
-        self.has_been_answered = true;
+        self.consulted = Some(self.broker);
     }
 
     /// Whether this PUBLISH, of which `bytes` have arrived, has to be shown to [`read`](Self::read).
@@ -146,8 +161,12 @@ impl DropWatch {
     fn warn(&mut self, now: Moment) {
         let rise = self.rise.unwrap_or(0);
         if rise > self.logged && now >= self.warn_at {
+            let bound = match std::mem::take(&mut self.is_upper_bound) {
+                true => "up to ",
+                false => "",
+            };
             tracing::warn!(
-                "{}: the broker has dropped {} more messages; that count is the whole broker's, and its log names \
+                "{}: the broker has dropped {bound}{} more messages; that count is the whole broker's, and its log names \
                  the clients. If this session is among them, raise the broker's `max_queued_messages`",
                 self.name,
                 rise - self.logged

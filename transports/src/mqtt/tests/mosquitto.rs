@@ -73,6 +73,23 @@ fn the_rise_of_the_count_is_summed_over_restarts_and_nothing_of_it_arrives() {
 }
 
 #[test]
+fn a_count_that_had_expired_has_risen_when_it_appears() {
+    for receivers in [CONFIG.receivers, &["{topic: $SYS/#}"]] {
+        let config = Config {
+            receivers,
+            ..CONFIG
+        };
+        let mut rig = up(config, MOSQUITTO);
+        rig.pass(seconds(5));
+        rig.answer_subscribes(0);
+        rig.pass(seconds(5));
+        assert_eq!(rig.link.broker_drops(), Some(0));
+        rig.feed(&count("8"));
+        assert_eq!(rig.link.broker_drops(), Some(8));
+    }
+}
+
+#[test]
 fn a_receiver_that_asks_for_the_count_gets_it_and_keeps_its_subscription() {
     let receivers = &["{topic: $SYS/#}"];
     let mut rig = up(
