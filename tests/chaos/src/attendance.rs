@@ -42,17 +42,6 @@ impl Attendance {
                 present[stream] |= attends(replica, &status, stream, lane);
             }
         }
-        // `direct_hold` leaves messages with the broker while a target is connected and does not answer, too.
-        let open = world
-            .clients
-            .books()
-            .oracle
-            .outstanding_by_stream()
-            .to_vec();
-        for (stream, lane) in LANES.iter().enumerate() {
-            present[stream] &=
-                lane.mode != DeliveryMode::DirectHold || open[stream] <= LEAD_MESSAGES;
-        }
         for stream in (0..LANES.len()).filter(|&stream| present[stream] && self.0[stream]) {
             world.clients.renew_lead(stream);
         }
@@ -63,25 +52,27 @@ impl Attendance {
 
 /// Whether `status` shows the session `id` as connected.
 pub fn is_up(status: &Value, id: &str) -> bool {
+    links(status, id).any(|link| link["state"] == "up")
+}
+
+fn links<'a>(status: &'a Value, id: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     let quoted = format!("{id:?}");
-    status["links"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .any(|link| {
-            link["state"] == "up"
-                && link["name"]
-                    .as_str()
-                    .is_some_and(|name| name.contains(&quoted))
-        })
+    let all = status["links"].as_array().into_iter().flatten();
+    all.filter(move |link| (link["name"].as_str()).is_some_and(|name| name.contains(&quoted)))
 }
 
 fn attends(replica: &Replica, status: &Value, stream: usize, lane: &Lane) -> bool {
     let reaches = |server: Server, id: String| {
         replica.proxies[server as usize].is_sound() && is_up(status, &id)
     };
-    // `direct_hold` leaves messages with the broker while a target is away. The others must not.
+    // A message that has arrived still fills the source's queue until its target has confirmed it.
+    let held: u64 = links(status, &source_name(stream))
+        .filter_map(|link| link["unacknowledged"].as_u64())
+        .sum();
+    // `direct_hold` leaves messages with the broker while a target is away or slow. The others must not.
     let can_acknowledge = lane.mode != DeliveryMode::DirectHold
-        || (lane.targets.into_iter()).all(|target| reaches(target, sender_name(stream, target)));
+        || (held <= LEAD_MESSAGES
+            && (lane.targets.into_iter())
+                .all(|target| reaches(target, sender_name(stream, target))));
     can_acknowledge && reaches(lane.source, source_name(stream))
 }
